@@ -98,10 +98,20 @@ def test_stages_are_timed_apart(own):
     assert (row.kind, row.variables, row.constraints) == ("QP", 2, 2)
 
 
+def test_a_solver_that_stops_itself_is_a_timeout_and_keeps_its_worker(cube, monkeypatch):
+    started, start = [], _pool._Worker.__init__
+    monkeypatch.setattr(_pool._Worker, "__init__", lambda *args: started.append(start(*args)))
+    endless = ("SCS", {"eps_abs": 0, "eps_rel": 0, "max_iters": 10**9})
+    problem = bench.instance("inscribe_lp", 12)
+    results = bench.run({"lp": problem}, [endless, "CLARABEL"], tolerances=1e-6, time_limit=1)
+    assert [row.outcome for row in results] == ["timeout", "solved"]
+    assert len(started) == 1
+
+
 def test_tolerances_reach_the_solver(faulty):
     entrants = as_entrants([("osqp", {"eps_rel": 0}), faulty("mine"), "SCIPY"])
-    options = {label: each.options_at(1e-4, mixed_integer=True) for label, each in entrants.items()}
-    assert options["OSQP"] == {"eps_abs": 1e-6, "eps_rel": 0}
+    options = {label: each.options_at(1e-4, 3.0, mixed_integer=True) for label, each in entrants.items()}
+    assert options["OSQP"] == {"eps_abs": 1e-6, "eps_rel": 0, "time_limit": 3}
     assert options["mine"]["tol_feas"] == 1e-6
     assert options["SCIPY"]["scipy_options"]["mip_rel_gap"] == 1e-6
 

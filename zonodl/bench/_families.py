@@ -12,7 +12,6 @@ import numpy as np
 from cvxpy.constraints import Equality, Inequality
 
 from zonodl._core.arrays import as_count
-from zonodl._core.errors import LimitError
 from zonodl._core.progress import progress_bar
 
 from . import _models
@@ -124,11 +123,7 @@ def _chosen(given: str | Iterable[str] | None, valid: Iterable[str], what: str) 
 
 def _checked_size(family: str, size: int) -> int:
     least, most = FAMILIES[family].size_range
-    if as_count(size, f"The size of {family}", least) > most:
-        raise LimitError(
-            f"The size of {family} ({FAMILIES[family].size_means}) is {size}; the limit is {most}."
-        )
-    return int(size)
+    return as_count(size, f"The size of {family} ({FAMILIES[family].size_means})", least, limit=most)
 
 
 def instance(family: str, size: int | None = None, *, variant: str = "plain", seed: int = 0) -> Instance:

@@ -18,6 +18,7 @@ from typing import IO, Any, NamedTuple, cast
 from ._records import Trial
 
 PATIENCE = 600.0  # seconds for what is not the solver's doing: starting, compiling kernels, checking
+_OVERTIME = 0.5  # seconds past the time limit in which a solver may still stop by itself
 _IDLE_SECONDS = 20.0  # nobody tells a cluster's workers that the run is over
 
 
@@ -31,6 +32,12 @@ class Job(NamedTuple):
     time_limit: float
     problem: bytes
     solver: bytes | None
+
+
+def timed_out(seconds: float, *, solving: bool = True) -> dict[str, Any]:
+    """Return the fields of a trial that ran out of time."""
+    stage = "" if solving else ", outside the solver"
+    return {"end": "timeout", "message": f"Stopped after {seconds:g} s{stage}."}
 
 
 class _Worker:
@@ -47,7 +54,7 @@ class _Worker:
         self.jobs = cast(IO[bytes], self.process.stdin)
         self.messages: queue.SimpleQueue[Any] = queue.SimpleQueue()
         self.idle_timer: threading.Timer | None = None
-        self.has_spoken = False
+        self.has_spoken = self.is_free = False
         threading.Thread(target=self._listen, daemon=True).start()
 
     def _listen(self) -> None:
@@ -58,6 +65,7 @@ class _Worker:
 
     def attempt(self, job: Job) -> dict[str, Any]:
         """Return the fields of a trial. The worker announces how long each of its stages may take."""
+        self.is_free = False
         self.log.seek(0)
         self.log.truncate()
         with suppress(OSError):  # a dead worker is reported below
@@ -67,11 +75,11 @@ class _Worker:
         while isinstance(message, tuple):
             seconds, solving = message
             try:
-                message = self.messages.get(timeout=seconds)
+                message = self.messages.get(timeout=seconds + _OVERTIME)
             except queue.Empty:
-                stage = "" if solving else ", outside the solver"
-                return {"end": "timeout", "message": f"Stopped after {seconds:g} s{stage}."}
+                return timed_out(seconds, solving=solving)
             self.has_spoken |= message is not None
+        self.is_free = message is not None
         return cast(dict[str, Any], message) or {"end": "crashed", "message": self._cause_of_death()}
 
     def _cause_of_death(self) -> str:
@@ -114,7 +122,7 @@ def attempt(job: Job) -> Trial:
     except BaseException:
         _retire(worker)
         raise
-    if fields.get("end") in ("timeout", "crashed"):
+    if not worker.is_free:
         _retire(worker)
     else:
         timer = threading.Timer(_IDLE_SECONDS, lambda: _retire(worker, timer))

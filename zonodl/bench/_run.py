@@ -60,7 +60,7 @@ def run(
     tolerances : float or sequence of float, default (1e-3, 1e-6)
         What an answer must meet. Solvers are asked for a hundredth of it.
     time_limit : float, default 10
-        Seconds for one solve with its compilation, after which the worker is killed.
+        Seconds for one solve with its compilation. A solver that does not stop by itself is killed.
     path : path, optional
         Each row is appended to this JSON lines file as it finishes. Rows that it holds are not run again.
     n_jobs : int, optional

@@ -10,9 +10,7 @@ from cvxpy.reductions.solvers.solver import Solver
 from zonodl.solvers._scaled_clarabel import ScaledClarabel
 
 DEFAULT_SOLVER = "SCALED_CLARABEL"
-MARGIN = (
-    100  # solvers measure errors in their own norms, so they are asked for this much more than is checked
-)
+_MARGIN = 100  # solvers measure errors in their own norms, so they are asked for more than is checked
 
 _LP_TOLERANCES = ("primal_feasibility_tolerance", "dual_feasibility_tolerance", "mip_rel_gap")
 _TOLERANCES = {
@@ -27,6 +25,14 @@ _TOLERANCES = {
     "SCIP": ("numerics/feastol", "limits/gap"),
     "SCIPY": _LP_TOLERANCES,
     "SCS": ("eps_abs", "eps_rel"),
+}
+_TIME_LIMITS = {
+    "CLARABEL": "time_limit",
+    "HIGHS": "time_limit",
+    "OSQP": "time_limit",
+    "SCIP": "limits/time",
+    "SCIPY": "time_limit",
+    "SCS": "time_limit_secs",
 }
 _TIGHTEST = {"HIGHS": 1e-10, "SCIPY": 1e-10, "SCIP": 1e-9}  # they refuse anything smaller
 _NESTED = {"SCIP": "scip_params", "SCIPY": "scipy_options"}
@@ -47,18 +53,20 @@ class Entrant:
         """Return what must stay the same for two rows to belong to one column."""
         return self.name + (f" {dict(sorted(self.options.items()))}" if self.options else "")
 
-    def options_at(self, tolerance: float, *, mixed_integer: bool) -> dict[str, Any]:
+    def options_at(self, tolerance: float, time_limit: float, *, mixed_integer: bool) -> dict[str, Any]:
         """Return the options that aim at a tolerance. A subclass of a known interface gets its options."""
         lineage = (
             [self.solver] if isinstance(self.solver, str) else [c.__name__ for c in type(self.solver).mro()]
         )
         base = next((name for name in lineage if name in cp.settings.SOLVERS), "")
-        goal = max(float(f"{tolerance / MARGIN:.6g}"), _TIGHTEST.get(base, 0))
+        goal = max(float(f"{tolerance / _MARGIN:.6g}"), _TIGHTEST.get(base, 0))
         options: dict[str, Any] = dict.fromkeys(_TOLERANCES.get(base, ()), goal)
         if base == "SCIPY":  # linprog and milp each know their own options only
             options = {name: goal for name in options if name.startswith("mip") == mixed_integer}
         if base == "SCS" and "eps" in self.options:  # which stands for both of its tolerances
             options = {}
+        if base in _TIME_LIMITS:  # a solver that stops by itself saves starting another worker
+            options[_TIME_LIMITS[base]] = time_limit
         if nest := _NESTED.get(base):
             method = {"method": "highs"} if base == "SCIPY" else {}
             own = {name: value for name, value in options.items() if name not in self.options}

@@ -24,13 +24,17 @@ from zonodl.solvers._choice import has_integers, solver_arguments
 from ._check import Checker
 from ._instance import kind_of, solves_in_rounds
 from ._machine import describe_machine
-from ._pool import PATIENCE, Job
+from ._pool import PATIENCE, Job, timed_out
 from ._records import Answer
 
 _GRACE = 2.0  # the parent kills first; the watchdog is for a worker whose parent is gone
 _REPEATS = 3
 _QUICK = 0.005  # cold solves repeat until they have taken this many seconds, and the fastest counts
 _SLOW = 0.25  # a solve that takes this share of the time limit is not repeated warm
+
+
+class _TimeUpError(Exception):
+    """A solve came back, but after the time limit."""
 
 
 class _Session:
@@ -91,7 +95,9 @@ class _Session:
             solver = {"MILP": "HIGHS", "MIQP": "SCIP", "MICP": "SCIP"}.get(kind_of(problem))
             return {} if in_rounds else solver_arguments(problem, solver, {})
         entrant = pickle.loads(self.job.solver)
-        options = entrant.options_at(self.job.tolerance, mixed_integer=has_integers(problem))
+        options = entrant.options_at(
+            self.job.tolerance, self.job.time_limit, mixed_integer=has_integers(problem)
+        )
         if in_rounds:
             options = {"gap_tolerance": self.job.tolerance / 10} | options
         self.fields["options"] = repr(options)
@@ -110,9 +116,13 @@ class _Session:
         arguments.setdefault("warm_start", warm or solves_in_rounds(problem))
         self.allow(self.job.time_limit, True)
         start = time.perf_counter()
-        problem.solve(**arguments)
-        seconds = time.perf_counter() - start
-        self.allow(PATIENCE, False)
+        try:
+            problem.solve(**arguments)
+        finally:  # some solvers raise an error at their own time limit
+            seconds = time.perf_counter() - start
+            self.allow(PATIENCE, False)
+            if seconds > self.job.time_limit:
+                raise _TimeUpError
         compiling = problem.compilation_time or 0.0
         return compiling, max(seconds - compiling, 1e-6)
 
@@ -146,6 +156,8 @@ def _measure(job: Job, allow: Callable[[float, bool], None]) -> dict[str, Any]:
     session = _Session(job, allow)
     try:
         session.run()
+    except _TimeUpError:
+        session.fields |= timed_out(job.time_limit)
     except Exception as error:
         frames = [frame.f_code.co_name for frame, _ in traceback.walk_tb(error.__traceback__)]
         refused = isinstance(error, cp.SolverError) and "get_problem_data" in frames
