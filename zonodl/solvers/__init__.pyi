@@ -1,3 +1,10 @@
 from ._checked import solve as solve
+from ._checked import worst_residual as worst_residual
 from ._choice import choose_solver as choose_solver
+from ._choice import has_integers as has_integers
+from ._choice import solver_arguments as solver_arguments
+from ._compile import CompiledProblem as CompiledProblem
+from ._compile import CompiledSolution as CompiledSolution
 from ._compile import compile as compile
+from ._compile_form import NotCompilableError as NotCompilableError
+from ._scaled_clarabel import ScaledClarabel as ScaledClarabel
