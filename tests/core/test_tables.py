@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from zonodl._core import tables
 from zonodl._core.tables import read_table
 
 VALUES = [[0, 1.5], [1234.25, -2], [3, 0.125]]
@@ -59,3 +60,22 @@ def test_a_header_may_be_node_ids(tmp_path):
     readings = table(tmp_path, "Night readings\n12;31\n48,791;47,5\n", has_header=True)
     assert readings.header == ["12", "31"]
     assert readings.numbers().tolist() == [[48.791, 47.5]]
+
+
+def test_reading_at_once_agrees_with_reading_each_cell(monkeypatch):
+    def outcome(each):
+        try:
+            return each.numbers().tolist()
+        except ValueError as error:
+            return str(error)
+
+    rng = np.random.default_rng(0)
+    pieces = ["1", "25", "234", "0", "7", "1_0", ".", ".", ",", "-", "e", "e999", ""]
+    made = [
+        tables.Table("t", None, [["".join(rng.choice(pieces, 3)) for _ in range(2)]], [1], delimiter)
+        for delimiter in ";\t" * 2000
+    ]
+    at_once = list(map(outcome, made))
+    monkeypatch.setattr(tables, "_parse_bare", lambda *_: None)
+    assert at_once == list(map(outcome, made))
+    assert sum(isinstance(each, list) for each in at_once) > 100

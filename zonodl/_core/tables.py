@@ -4,6 +4,7 @@ import csv
 import re
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,6 +18,7 @@ SIZE_LIMIT = 100 * 2**20
 _DELIMITERS = "\t;|, "  # ties go to the first: a comma may be a decimal mark
 _SNIFFED_LINES = 200
 _NUMBER = re.compile(r"[+-]?(\d[\d.,]*|[.,]\d+)([eE][+-]?\d+)?", re.ASCII)
+_BARE = re.compile(r"[\d.eE+\n-]*", re.ASCII)
 _GROUPED = {mark: re.compile(rf"[+-]?[1-9]\d{{0,2}}(\{mark}\d{{3}})+", re.ASCII) for mark in ".,"}
 _SPACED_GROUP = re.compile(r"(?<=\d)[ '\u2019\u00a0\u202f](?=\d{3}(?!\d))")
 _MISSING = re.compile(r"[+-]?(nan|inf|infinity)|n/?a|#(n/a|div/0!|value!|ref!|num!|name\?|#+)", re.IGNORECASE)
@@ -61,31 +63,34 @@ class Table:
     def numbers(self, columns: Sequence[int] | None = None) -> FloatArray:
         """Return the given columns as finite numbers, or name the first cell that is not one."""
         columns = range(len(self.rows[0])) if columns is None else columns
-        cells = [[_plain(row[column]) for column in columns] for row in self.rows]
-        revealed = {_decimal_mark(cell) for row in cells for cell in row if _NUMBER.fullmatch(cell)} - {
-            "",
-            None,
-        }
+        cells = [row[column] for row in self.rows for column in columns]
         # Where no number settles it, only the mark that goes with the delimiter is safe to assume.
         usual = "," if self.delimiter == ";" else "."
-        values = np.empty((len(cells), len(columns)))
-        for i, row in enumerate(cells):
-            for j, cell in enumerate(row):
-                mark = _decimal_mark(cell)
-                if mark is None and len(revealed) == 1:
-                    (mark,) = revealed
-                elif mark is None and not revealed and usual in cell:
-                    mark = usual
-                elif mark is None:
-                    raise self._error(
-                        i,
-                        columns[j],
-                        "may have a decimal mark or a thousands separator. "
-                        "Write it without grouping, or add a trailing 0 to its decimals",
-                    )
-                values[i, j] = _parse(cell, mark or ".")
-                if not np.isfinite(values[i, j]):
-                    raise self._error(i, columns[j], "is not a finite number")
+        values = _parse_bare(cells, usual)
+        if values is None:
+            values = self._parse_each([_plain(cell) for cell in cells], usual, columns)
+        return values.reshape(len(self.rows), len(columns))
+
+    def _parse_each(self, cells: list[str], usual: str, columns: Sequence[int]) -> FloatArray:
+        revealed = {_decimal_mark(cell) for cell in cells if _NUMBER.fullmatch(cell)} - {"", None}
+        values = np.empty(len(cells))
+        for index, cell in enumerate(cells):
+            row, column = divmod(index, len(columns))
+            mark = _decimal_mark(cell)
+            if mark is None and len(revealed) == 1:
+                (mark,) = revealed
+            elif mark is None and not revealed and usual in cell:
+                mark = usual
+            elif mark is None:
+                raise self._error(
+                    row,
+                    columns[column],
+                    "may have a decimal mark or a thousands separator. "
+                    "Write it without grouping, or add a trailing 0 to its decimals",
+                )
+            values[index] = _parse(cell, mark or ".")
+            if not np.isfinite(values[index]):
+                raise self._error(row, columns[column], "is not a finite number")
         return values
 
     def _error(self, row: int, column: int, problem: str) -> ValueError:
@@ -93,6 +98,18 @@ class Table:
         cell = self.rows[row][column]
         cause = f"{cell!r:.40} {problem}" if cell else "the cell is empty"
         return ValueError(f"{self.name}, line {self.lines[row]}, column {label}: {cause}.")
+
+
+def _parse_bare(cells: list[str], usual: str) -> FloatArray | None:
+    """Read all cells at once, if they are ungrouped finite numbers with one decimal mark that is beyond doubt."""
+    text = "\n".join(cells)
+    marks = [mark for mark in ".," if mark in text]
+    mark, text = (marks or [usual])[0], text.replace(",", ".")
+    if len(marks) < 2 and _BARE.fullmatch(text) and (mark == usual or mark in map(_decimal_mark, cells)):
+        with suppress(ValueError):
+            values = np.array(text.split("\n"), dtype=float).reshape(len(cells))
+            return values if np.isfinite(values).all() else None
+    return None
 
 
 def _parse(number: str, mark: str) -> float:
