@@ -10,7 +10,7 @@ import scipy.sparse as sp
 from cvxpy.atoms.atom import Atom
 from cvxpy.constraints import Equality, Inequality
 
-from zonodl.solvers._checked import worst_residual
+from zonodl.solvers import worst_residual
 
 from ._instance import nodes
 

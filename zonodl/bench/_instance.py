@@ -14,7 +14,7 @@ from cvxpy.problems.problem_form import ProblemForm
 from numpy.typing import ArrayLike
 
 from zonodl.modeling import Problem
-from zonodl.solvers._choice import has_integers
+from zonodl.solvers import has_integers
 
 Optimum: TypeAlias = float | Literal["infeasible", "unbounded"] | None
 Step: TypeAlias = Mapping[Any, ArrayLike]

@@ -7,7 +7,7 @@ from typing import Any
 import cvxpy as cp
 from cvxpy.reductions.solvers.solver import Solver
 
-from zonodl.solvers._scaled_clarabel import ScaledClarabel
+from zonodl.solvers import ScaledClarabel
 
 DEFAULT_SOLVER = "SCALED_CLARABEL"
 _MARGIN = 100  # solvers measure errors in their own norms, so they are asked for more than is checked

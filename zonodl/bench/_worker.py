@@ -19,7 +19,8 @@ import cvxpy as cp
 import numpy as np
 from cvxpy.lin_ops.lin_utils import ID_COUNTER
 
-from zonodl.solvers._choice import has_integers, solver_arguments
+from zonodl import modeling
+from zonodl.solvers import has_integers, solver_arguments
 
 from ._check import Checker
 from ._instance import kind_of, solves_in_rounds
@@ -146,10 +147,8 @@ def _load_solver(name: str) -> None:
 
 @cache
 def _load_volume_kernels() -> None:
-    from zonodl.modeling._volume_atom import RootFunction
-
-    root = RootFunction(np.vander(np.arange(6.0), 4).T)
-    root(root.expand(np.ones(6)).point)
+    zonotope = modeling.ZonotopeVariable(np.vander(np.arange(6.0), 4).T)
+    modeling.Problem(cp.Maximize(modeling.volume_root(zonotope)), [zonotope.scales <= 1]).solve()
 
 
 def _measure(job: Job, allow: Callable[[float, bool], None]) -> dict[str, Any]:
