@@ -73,3 +73,8 @@ def test_bad_choices_list_the_good_ones():
         bench.instance("lasso", 1)
     with pytest.raises(zd.LimitError):
         bench.suite("lasso", sizes=[10**9])
+
+
+def test_the_largest_placement_is_within_the_limit_of_the_joint_program():
+    most = bench.FAMILIES["sensor_placement"].size_range[1]
+    assert bench.instance("sensor_placement", most).size == most

@@ -79,7 +79,8 @@ def export(problem: ProblemLike, path: PathLike) -> None:
 
 
 def _conic_data(problem: cp.Problem) -> dict[str, Any]:
-    data, _, inverse = problem.get_problem_data(_ConeFormat())
+    # CVXPY's default back end takes time quadratic in the horizon of an MPC problem.
+    data, _, inverse = problem.get_problem_data(_ConeFormat(), canon_backend=cp.SCIPY_CANON_BACKEND)
     dims, x = data["dims"], data[cp.settings.PARAM_PROB].x
 
     def mask(indices: Any) -> Any:

@@ -102,7 +102,7 @@ FAMILIES: Mapping[str, Family] = MappingProxyType(
             "candidates",
             (8, 12, 18),
             (16, 28, 46),
-            (5, 300),
+            (5, 250),
             _models.sensor_placement,
         ),
         "obstacle_mpc": Family(
