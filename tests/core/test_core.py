@@ -1,3 +1,4 @@
+import time
 from fractions import Fraction
 
 import numpy as np
@@ -62,6 +63,20 @@ def test_a_failed_write_keeps_the_old_file(tmp_path):
 def test_maps_keep_order_and_nest():
     assert thread_map(lambda n: sum(thread_map(abs, range(n), n_jobs=2)), [3, 4, 5], n_jobs=2) == [3, 6, 10]
     assert list(parallel_map(abs, [-1, 2, -3], n_jobs=2, prefer="threads")) == [1, 2, 3]
+
+
+@pytest.mark.parametrize("bad", [0, 1, 2])
+def test_an_error_in_any_thread_ends_the_map(bad):
+    seen = []
+
+    def visit(item):
+        seen.append(item)
+        time.sleep(0.002)
+        return 1 / (item - bad)
+
+    with pytest.raises(ZeroDivisionError):
+        thread_map(visit, range(5000), n_jobs=3)
+    assert len(seen) < 5000
 
 
 def test_a_missing_extra_gives_the_install_command():

@@ -1,19 +1,17 @@
 """Ordered parallel maps: threads for kernels, joblib for everything that may leave the process."""
 
 import os
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
-from threading import current_thread
 from typing import Literal, TypeVar
 
 from .extras import require
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
-
-_THREAD_PREFIX = "zonodl-kernel"
 
 
 @cache
@@ -34,19 +32,39 @@ def thread_count(n_jobs: int | None = None) -> int:
 @cache
 def _pool(process_id: int, threads: int) -> ThreadPoolExecutor:
     # Keyed by process, because a forked child inherits the pool but not its threads.
-    return ThreadPoolExecutor(threads, thread_name_prefix=_THREAD_PREFIX)
+    return ThreadPoolExecutor(threads, thread_name_prefix="zonodl-kernel")
 
 
 def thread_map(
     function: Callable[[Item], Result], items: Iterable[Item], *, n_jobs: int | None = None
 ) -> list[Result]:
-    """Map a function that releases the GIL over a standing pool of threads, at about 20 µs an item."""
+    """Map a function that releases the GIL over the calling thread and a standing pool of helpers."""
     items = list(items)
-    threads = thread_count(n_jobs)
-    nested = current_thread().name.startswith(_THREAD_PREFIX)  # waiting on our own pool would deadlock
-    if threads == 1 or len(items) <= 1 or nested:
+    helpers = thread_count(n_jobs) - 1
+    if not helpers or len(items) <= 1:
         return [function(item) for item in items]
-    return list(_pool(os.getpid(), threads).map(function, items))
+    waiting, results = deque(enumerate(items)), dict[int, Result]()
+
+    def work() -> None:
+        try:
+            while job := _take(waiting):
+                results[job[0]] = function(job[1])
+        finally:
+            waiting.clear()  # after an error or Ctrl-C, nobody starts another item
+
+    futures = [_pool(os.getpid(), helpers).submit(work) for _ in range(min(helpers, len(items) - 1))]
+    work()
+    for future in futures:
+        if not future.cancel():  # waiting only for helpers that have started keeps nested maps from deadlock
+            future.result()
+    return [results[index] for index in range(len(items))]
+
+
+def _take(waiting: deque[Item]) -> Item | None:
+    try:
+        return waiting.popleft()
+    except IndexError:
+        return None
 
 
 def parallel_map(
