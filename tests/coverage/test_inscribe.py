@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import zonodl as zd
-from zonodl.coverage._inscribe import inscribe_program
+from zonodl.coverage import inscribe_program
 
 PENTAGON = zd.Polytope([[-3, 5], [-3, -1], [0, -6], [3, -2], [3, 4]], [18, 0, 0, 18, 36])
 G = np.array([[1, 0, 1, 1], [0, 1, 1, -1]])
@@ -53,6 +53,18 @@ def test_default_generators_fill_two_thirds_of_a_triangle():
 def test_default_generators_recover_a_zonotope(shape):
     region = zd.Zonotope(np.ones(shape[0]), np.random.default_rng(0).normal(size=shape))
     assert zd.inscribe(region).set.volume() == pytest.approx(region.volume(), rel=1e-6)
+
+
+def test_default_generators_are_learned_in_high_dimensions(random_polytope):
+    region = random_polytope(12)
+    result = zd.inscribe(region)
+    assert result.set.volume() > 20  # two dozen of its edges give 0.43
+    assert (result.set.support(region.A) <= region.b).all()
+    np.testing.assert_allclose(np.linalg.norm(result.generators, axis=0), 1)
+
+
+def test_one_common_scale_gets_a_shape_that_fits():
+    assert zd.inscribe(PENTAGON, homogeneous=True).set.volume() > 0.97 * zd.inscribe(PENTAGON).set.volume()
 
 
 @pytest.mark.parametrize("n", [2, 3, 5])

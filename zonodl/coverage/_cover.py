@@ -13,11 +13,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from zonodl._core.arrays import FloatArray, as_count
-from zonodl._core.errors import ConvergenceWarning, InfeasibleError, LimitError
+from zonodl._core.errors import ConvergenceWarning, InfeasibleError
 from zonodl._core.progress import progress_bar
 from zonodl.sets import Union
 
-from ._greedy import greedy_step, with_fitted_directions
+from ._fitting import fitted_family
+from ._greedy import greedy_step
 from ._layout import Family, Layout
 from ._measure import Measure, PlanarMeasure, SampledMeasure
 from ._region import Region, prepare_region
@@ -194,7 +195,9 @@ def cover(
     place = prepare_region(region, obstacles)
     if generators is None:
         family, budget = default_family(place, max_generators, homogeneous)
-        task = with_fitted_directions(Task(place, family, free_generators=budget))
+        if place.dim > 3 and not place.terrain.n_obstacles:
+            family = fitted_family(place, family, budget)
+        task = Task(place, family, free_generators=budget)
     elif shared or max_generators is not None:
         raise ValueError(
             "shared and max_generators are for learned generators; leave out generators to use them."
@@ -211,7 +214,7 @@ def cover(
         deadline=deadline,
     )
     if constraints is not None:
-        from ._programs import needs_directions
+        from ._constraints import needs_directions
 
         task = replace(task, free_generators=0) if needs_directions(task) and not shared else task
     with progress_bar(100, "cover", show=progress) as bar:
@@ -235,10 +238,7 @@ def _checked_options(count: int | None, target: float | None, effort: float, tim
         raise ValueError(f"effort is {effort!r}; give a positive number.")
     if time_limit is not None and not (isinstance(time_limit, Real) and time_limit > 0):
         raise ValueError(f"time_limit is {time_limit!r}; give a positive number of seconds.")
-    count = _COUNT_FOR_TARGET if count is None else as_count(count, "count")
-    if count > MAX_COUNT:
-        raise LimitError(f"count is {count}, past the limit of {MAX_COUNT} zonotopes.")
-    return count
+    return _COUNT_FOR_TARGET if count is None else as_count(count, "count", limit=MAX_COUNT)
 
 
 @dataclass(frozen=True)

@@ -95,7 +95,7 @@ def enclosure_program(
 
     from zonodl.modeling import ZonotopeVariable, member, subset
 
-    from ._programs import own_constraints
+    from ._constraints import own_constraints
 
     target = checked_target(target)
     G = checked_generators(generators, target.shape[1] if isinstance(target, np.ndarray) else target.dim)
@@ -275,7 +275,7 @@ def _by_program(
     from zonodl.modeling import ZonotopeExpression
     from zonodl.solvers import solve
 
-    from ._programs import own_constraints
+    from ._constraints import own_constraints
 
     used, lengths = G.any(axis=0), np.linalg.norm(body.inverse @ G, axis=0)
     lengths = np.where(used & (not family.homogeneous), lengths, lengths.max())

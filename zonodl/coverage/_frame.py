@@ -1,6 +1,7 @@
 """Coordinates in which a convex region is round and of unit size, so that tolerances mean something."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import scipy.linalg
@@ -8,10 +9,7 @@ from numpy.typing import ArrayLike
 
 from zonodl._core.arrays import FloatArray, as_matrix
 from zonodl.sets import ConvexSet, Polytope, Zonotope
-from zonodl.sets._volume import reduce_generators, work
-
-_PLANAR_DIRECTIONS = 64
-_DIRECTIONS_WORK = 2e7  # default generators keep one exact volume evaluation near ten milliseconds
+from zonodl.sets._volume import reduce_generators
 
 
 def checked_region(region: object, name: str = "The region") -> Polytope:
@@ -48,6 +46,7 @@ class Frame:
     """The coordinates y of ``x = origin + axes @ y``, in which the region is ``A y <= b``.
 
     The rows of A have unit length, none is redundant, and the smallest offset is one.
+    In the plane they go round the region in order.
     """
 
     region: Polytope
@@ -59,9 +58,8 @@ class Frame:
     @classmethod
     def around(cls, region: Polytope) -> "Frame":
         """Centre on the analytic centre of a checked region, and make its Dikin ellipsoid a ball."""
-        facets = region.minimal()
-        origin = np.asarray(facets.chebyshev_ball().center)
-        A, b, axes = facets.A, facets.b - facets.A @ origin, np.eye(region.dim)
+        start, rows, slack = _facets_about_a_point(region)
+        A, b, shift, axes = rows, slack, np.zeros(region.dim), np.eye(region.dim)
         for _ in range(500):
             Q, R = np.linalg.qr(A / b[:, None])
             axes = axes @ scipy.linalg.solve_triangular(R, np.eye(region.dim))
@@ -70,12 +68,24 @@ class Frame:
             if np.linalg.norm(step) < 1e-6:
                 break
             step /= 1 + max((A @ step).max(), 0)
-            origin, b = origin + axes @ step, b - A @ step
+            shift, b = shift + axes @ step, b - A @ step
         # Start again from the given rows, so that the rounding of the steps does not add up.
-        A, b = facets.A @ axes, facets.b - facets.A @ origin
+        origin = start + shift
+        A, b = rows @ axes, slack - rows @ (origin - start)
         lengths = np.linalg.norm(A, axis=1)
         radius = (b / lengths).min()
         return cls(region, origin, axes * radius, A / lengths[:, None], b / lengths / radius)
+
+    @cached_property
+    def hull(self) -> Polytope:
+        """The region in the frame."""
+        return Polytope(self.A, self.b)
+
+    @property
+    def corners(self) -> FloatArray:
+        """The corners of a planar region, in order, in the frame."""
+        pairs = np.column_stack([np.arange(len(self.b)) - 1, np.arange(len(self.b))])
+        return np.asarray(np.linalg.solve(self.A[pairs], self.b[pairs, None])[..., 0], dtype=np.float64)
 
     def directions(self, generators: FloatArray) -> tuple[FloatArray, FloatArray]:
         """Return the user's generators in the frame, with unit length, and the lengths that they had there."""
@@ -88,56 +98,31 @@ class Frame:
         """Return the user's points (rows) in the frame."""
         return np.asarray(np.linalg.solve(self.axes, (points - self.origin).T).T)
 
-    def edge_directions(self, limit: int | None = None) -> FloatArray:
-        """Choose unit generators, in the frame, along long edges of the region that point in different ways.
-
-        A zonotope can lie along a face only if it has generators parallel to that face.
-        """
-        n = len(self.origin)
-        if limit is None:
-            affordable = [
-                count for count in range(2 * n, 8 * n) if work(n, count, shares=True) <= _DIRECTIONS_WORK
-            ]
-            limit = _PLANAR_DIRECTIONS if n == 2 else max(affordable, default=2 * n)
-        directions, lengths = self._edges()
-        chosen = list(scipy.linalg.qr(directions * lengths, mode="r", pivoting=True)[1][:n])  # these span
-        novelty = np.ones(len(lengths))
-        for index in range(max(limit, n)):
-            if index == len(chosen):
-                if novelty.max() < 1e-6:
-                    break
-                chosen.append(np.argmax(np.where(novelty < 1e-6, 0, novelty * lengths)))
-            direction = directions[:, chosen[index]]
-            sines = np.linalg.norm(directions - np.outer(direction, direction @ directions), axis=0)
-            novelty = np.minimum(novelty, sines)
-        return directions[:, chosen]
-
-    def _edges(self) -> tuple[FloatArray, FloatArray]:
-        """Return the unit directions (columns) and lengths of the edges at a spread of vertices."""
-        n, polytope = len(self.origin), Polytope(self.A, self.b)
-        if n == 2:
-            corners = polytope.vertices()
-            edges = (corners - np.roll(corners, 1, axis=0)).T
-            return edges / np.linalg.norm(edges, axis=0), np.linalg.norm(edges, axis=0)
-        directions, lengths = [], []
-        for vertex in polytope.support_point(np.random.default_rng(0).normal(size=(64, n))):
-            slack = np.maximum(self.b - self.A @ vertex, 1e-9)
-            active = scipy.linalg.qr(self.A.T / slack, mode="r", pivoting=True)[1][:n]
-            edges = -np.linalg.inv(self.A[active])
-            edges /= np.linalg.norm(edges, axis=0)
-            directions.append(edges)
-            lengths.append(1 / (np.maximum(self.A @ edges - 1e-12, 1e-300) / slack[:, None]).max(axis=0))
-        return np.hstack(directions), np.concatenate(lengths)
-
     def zonotope(self, center: FloatArray, generators: FloatArray) -> Zonotope:
         """Return a zonotope of the frame in the user's coordinates, inside the region despite all rounding."""
-        return shrink_into(self.region, self.origin, self.axes @ center, self.axes @ generators)
+        A, b, shift, generators = self.region.A, self.region.b, self.axes @ center, self.axes @ generators
+        rounding = 2 * np.finfo(float).eps * (np.abs(A) @ (np.abs(self.origin) + np.abs(shift)) + np.abs(b))
+        room, reach = b - A @ self.origin - rounding, A @ shift + np.abs(A @ generators).sum(axis=1)
+        factor = np.min(room[reach > 0] / reach[reach > 0], initial=1.0).clip(0)
+        return Zonotope(self.origin + factor * shift, factor * generators)
+
+    @cached_property
+    def rounding(self) -> float:
+        """The distance, in the frame, below which the user's coordinates cannot tell points apart."""
+        blur = np.abs(np.linalg.inv(self.axes)) @ (np.abs(self.origin) + np.abs(self.axes).sum(axis=1))
+        return float(max(1e-12, 4 * np.finfo(float).eps * blur.max()))
 
 
-def shrink_into(region: Polytope, anchor: FloatArray, shift: FloatArray, generators: FloatArray) -> Zonotope:
-    """Return the zonotope at ``anchor + shift``, shrunk towards the interior point ``anchor`` until it fits."""
-    A, b = region.A, region.b
-    rounding = 2 * np.finfo(float).eps * (np.abs(A) @ (np.abs(anchor) + np.abs(shift)) + np.abs(b))
-    room, reach = b - A @ anchor - rounding, A @ shift + np.abs(A @ generators).sum(axis=1)
-    factor = np.min(room[reach > 0] / reach[reach > 0], initial=1.0).clip(0)
-    return Zonotope(anchor + factor * shift, factor * generators)
+def _facets_about_a_point(region: Polytope) -> tuple[FloatArray, FloatArray, FloatArray]:
+    """Return an interior point, and the irredundant rows with their slack there."""
+    if region.dim != 2:
+        facets = region.minimal()
+        point = np.asarray(facets.chebyshev_ball().center)
+        return point, facets.A, facets.b - facets.A @ point
+    # A polygon's facets are the corners of its polar. That spares a first run the compiling of LP kernels.
+    ends = region.support_point([[1, 0], [-1, 0]])
+    across = (ends[0] - ends[1])[::-1] * [1, -1]
+    point = np.vstack([ends, region.support_point([across, -across])]).mean(axis=0)
+    rows = region.A.any(axis=1)
+    polar = Polytope.from_vertices(region.A[rows] / (region.b - region.A @ point)[rows, None]).vertices()
+    return point, polar, np.ones(len(polar))

@@ -9,52 +9,29 @@ import numpy as np
 
 from zonodl._core.arrays import FloatArray
 from zonodl._core.errors import SolverError
-from zonodl.sets import Polytope
 
 from ._ascent import Schedule, grow, refine, saturate
 from ._cost import round_cost
-from ._facets import facets
-from ._layout import Family, Layout
+from ._fitting import FITTING
+from ._layout import Layout
 from ._measure import HIGH_DIM, Measure
 from ._task import Task
 
 _SCREENING = Schedule(rounds=16, first=1.0, last=0.1)
 _FINISH = Schedule(rounds=150, first=2.0, last=0.2, sweeps=100)
-_FITTING = Schedule(rounds=80, first=1.0, last=0.03)
 _ANCHORS = 8, 96  # in the first wave
 _CLOSER_WAVES = (4, 0.4), (1, 0.1)  # around how many leaders, and how far relative to their sizes
 _SECONDS_PER_ROUND = 1e-3  # a wave takes as many anchors as keep one screening round below this
 _LEAST_GAIN = 1e-12
 
 
-def with_fitted_directions(task: Task) -> Task:
-    """Above three dimensions, trade the region's edge directions for those of one large zonotope in it.
-
-    There a few edges out of thousands say little about the region, unless it is as regular as a box.
-    """
-    family, dim, rng = task.family, task.region.dim, np.random.default_rng(0)
-    if dim <= 3 or task.region.terrain.n_obstacles:
-        return task
-    plain = Task(task.region, family)
-    seed = Layout.of(family, np.zeros((1, dim)), np.ones((1, len(family.groups))))
-    along_edges = refine(saturate(seed, seed[:0], plain, rng), plain, _FITTING, rng)
-    learned = refine(along_edges.freed(task.free_generators, rng), plain, _FITTING, rng)
-    before, after = (facets(each.shapes, rng).volumes.sum() for each in (along_edges, learned))
-    if after < 1.1 * before:
-        return task
-    directions = learned.shapes[0, 1:]
-    return replace(
-        task, family=Family.along(directions[directions.any(axis=1)], homogeneous=family.homogeneous)
-    )
-
-
 def _largest(task: Task, rng: np.random.Generator) -> Layout:
     """Return the best first zonotope of a convex region, over all anchors at once."""
     from ._inscribe import inscribe
 
-    family, terrain = task.family, task.region.terrain
+    family = task.family
     assert family.directions is not None
-    found = inscribe(Polytope(terrain.A, terrain.b), family.directions.T, homogeneous=family.homogeneous)
+    found = inscribe(task.region.frame.hull, family.directions.T, homogeneous=family.homogeneous)
     seed = Layout.of(family, found.set.center[None], found.scales[None, : len(family.groups)])
     return saturate(seed, seed[:0], task, rng)
 
@@ -88,7 +65,7 @@ def greedy_step(placed: Layout, task: Task, measure: Measure, rng: np.random.Gen
     gains = gains_of(candidates)
     if family.dim >= HIGH_DIM:  # hardly any drawn point is a good centre, so let the leader drift to one
         plain = replace(task, constraints=None, solver=None, shared=False)
-        drifted = refine(placed + candidates[[gains.argmax()]], plain, _FITTING, rng, len(placed))
+        drifted = refine(placed + candidates[[gains.argmax()]], plain, FITTING, rng, len(placed))
         if len(near := drifted[len(placed) :]):
             candidates, gains = candidates + near, np.concatenate([gains, gains_of(near)])
     for n_leaders, radius in _CLOSER_WAVES:

@@ -1,8 +1,8 @@
 """The largest zonotope in a polytope."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import cvxpy as cp
 import numpy as np
@@ -11,13 +11,18 @@ from numpy.typing import ArrayLike
 from zonodl._core.arrays import FloatArray
 from zonodl._core.errors import InfeasibleError
 from zonodl.modeling import Problem, ZonotopeExpression, ZonotopeVariable, subset, volume_root
-from zonodl.sets import ConvexSet, Polytope, Zonotope
+from zonodl.sets import ConvexSet, Zonotope
 from zonodl.solvers import solve
 
+from ._constraints import own_constraints
+from ._directions import distinct_directions
+from ._fitting import fitted_family
 from ._frame import Frame, checked_generators, checked_region
+from ._layout import Family
+from ._region import prepare_region
+from ._task import Constraints, Task
 
 Objective = Literal["volume", "sum", "common_scale", "log_sum", "log_det"]
-Constraints = Callable[[ZonotopeExpression], Iterable[cp.Constraint]]
 
 
 @dataclass(frozen=True)
@@ -81,14 +86,17 @@ def inscribe_program(
 
     The parameters are those of :func:`inscribe`.
     """
-    frame = Frame.around(checked_region(region))
-    G = (
-        frame.axes @ frame.edge_directions()
-        if generators is None
-        else checked_generators(generators, region.dim)
-    )
+    if objective not in get_args(Objective):
+        choices = ", ".join(map(repr, get_args(Objective)))
+        raise ValueError(f"objective is {objective!r}; choose one of {choices}.")
+    place, is_common = prepare_region(checked_region(region)), homogeneous or objective == "common_scale"
+    if generators is None:
+        family = Family.along(distinct_directions(place.edges), homogeneous=is_common)
+        if place.dim > 2 or is_common:
+            family = fitted_family(place, family, family.n_generators)
+        generators = Task(place, family).columns(family)[0]
+    frame, G = place.frame, checked_generators(generators, place.dim)
     directions, lengths = frame.directions(G)
-    is_common = homogeneous or objective == "common_scale"
     if is_common:
         directions, lengths = directions * lengths / lengths.max(), np.full(len(lengths), lengths.max())
     Z = ZonotopeVariable(directions, homogeneous=is_common)
@@ -107,12 +115,8 @@ def inscribe_program(
             (directions * lengths / lengths.mean()) @ cp.diag(scales) @ directions.T
         ),
     }
-    if objective not in goals:
-        raise ValueError(f"objective is {objective!r}; choose one of {', '.join(map(repr, goals))}.")
-    if constraints is not None and not callable(constraints):
-        raise TypeError("constraints must be a function of the zonotope, such as lambda Z: [Z.scales <= 1].")
-    extra = [] if constraints is None else list(constraints(in_user_terms))
-    problem = Problem(cp.Maximize(goals[objective]()), [*subset(Z, Polytope(frame.A, frame.b)), *extra])
+    rules = [*subset(Z, frame.hull), *own_constraints(constraints, in_user_terms)]
+    problem = Problem(cp.Maximize(goals[objective]()), rules)
     return InscribeProgram(problem, in_user_terms, frame, Z)
 
 
@@ -136,8 +140,9 @@ def inscribe(
     region : Polytope, Box or Zonotope
         Bounded, with an interior.
     generators : array of shape (dim, n_generators), optional
-        The directions, as columns. The default follows the region's edges. In a polygon with up to 64
-        edge directions, that gives the largest zonotope of any directions.
+        The directions, as columns. In a polygon the default follows the edges: with up to 64 edge directions,
+        that gives the largest zonotope of any directions. Elsewhere, and for one common scale, the edge
+        directions are then turned by a local search. The gap does not cover that choice.
     objective : {"volume", "sum", "common_scale", "log_sum", "log_det"}, default "volume"
         The others are the usual proxies for volume: the sum of the scales, one scale for all, the
         sum of their logarithms, and :math:`\log\det(G \operatorname{diag}(s) G^T)`.
@@ -155,7 +160,8 @@ def inscribe(
 
     Examples
     --------
-    >>> triangle = Polytope.from_vertices([[0, 0], [3, 0], [0, 2]])
+    >>> import zonodl as zd
+    >>> triangle = zd.Polytope.from_vertices([[0, 0], [3, 0], [0, 2]])
     >>> result = inscribe(triangle)
     >>> round(result.set.volume(), 6), result.gap < 1e-6
     (2.0, True)

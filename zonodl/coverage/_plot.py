@@ -8,7 +8,7 @@ from typing import Any
 import shapely
 import shapely.plotting
 
-from zonodl.sets import Polytope, Union
+from zonodl.sets import Union
 
 from ._region import Region
 
@@ -35,7 +35,7 @@ def plot_cover(region: Region, parts: Union, ax: Any, dims: Sequence[int] | None
         if 0.2 < (right - left) / (top - bottom) < 5:  # otherwise the axes probably have different units
             ax.set_aspect("equal")
     else:
-        ground = region.ground if region.ground is not None else Polytope(frame.A, frame.b)
+        ground = region.ground if region.ground is not None else frame.hull
         for index, piece in enumerate(ground if isinstance(ground, Union) else [ground]):
             label = "region" if index == 0 else None
             (frame.axes @ piece + frame.origin).plot(

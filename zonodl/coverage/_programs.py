@@ -18,6 +18,7 @@ from zonodl.sets import Polytope, Union, Zonotope
 from zonodl.solvers import solve
 
 from ._ascent import beside, set_norm, settle, volume_gradient
+from ._constraints import own_constraints
 from ._frame import checked_region
 from ._layout import Family, Layout
 from ._region import prepare_region
@@ -103,7 +104,7 @@ def growth_program(
     place = prepare_region(checked_region(region))
     task = Task(place, *given_family(place, generators, homogeneous), constraints=constraints)
     anchor = as_vector(anchor, "anchor", place.dim)
-    return _growth(task, Polytope(place.frame.A, place.frame.b), anchor, pinned=True)[0]
+    return _growth(task, place.frame.hull, anchor, pinned=True)[0]
 
 
 def refinement_program(
@@ -201,46 +202,6 @@ def _view(task: Task, family: Family, center: cp.Expression, sizes: cp.Expressio
     )
 
 
-def own_constraints(constraints: Constraints | None, zonotope: ZonotopeExpression) -> list[cp.Constraint]:
-    """Call the user's ``constraints`` on a zonotope, and check what comes back."""
-    if constraints is None:
-        return []
-    if not callable(constraints):
-        raise TypeError("constraints must be a function of one zonotope, such as lambda Z: [Z.scales <= 1].")
-    made = constraints(zonotope)
-    items = list(made) if isinstance(made, Iterable) else [made]
-    for item in items:
-        if not isinstance(item, cp.Constraint):
-            raise TypeError(
-                f"constraints must return a flat list of CVXPY constraints; got {type(item).__name__}."
-            )
-        if not item.is_dcp():
-            raise ValueError(f"constraints must be convex, and this one is not DCP: {item}")
-    return items
-
-
-class _Watched(ZonotopeExpression):
-    """A zonotope with free generators, whose ``scales`` and ``generators`` show up in whatever uses them."""
-
-    def __init__(self, dim: int, n_generators: int) -> None:
-        super().__init__(cp.Variable(dim), cp.Variable((dim, n_generators)))
-        self.plain = ZonotopeExpression(self.center, self.generators)
-        self.scales = cp.Parameter(n_generators, nonneg=True)
-
-    def _support(self, directions: FloatArray) -> tuple[cp.Expression, list[cp.Constraint]]:
-        return self.plain._support(directions)
-
-
-def needs_directions(task: Task) -> bool:
-    """Say whether the user's constraints speak of scales, or are convex only for fixed directions."""
-    watched = _Watched(task.region.dim, task.family.n_generators)
-    try:
-        items = own_constraints(task.constraints, watched)
-    except (TypeError, ValueError):  # a real mistake comes up again in the first growing step
-        return True
-    return any(leaf is watched.scales for item in items for leaf in item.parameters())
-
-
 def _growth(
     task: Task, cell: Polytope, anchor: FloatArray, *, pinned: bool
 ) -> tuple[GrowthProgram, ZonotopeVariable]:
@@ -292,8 +253,8 @@ class _Round:
 
     def __init__(self, task: Task, family: Family, count: int, slots: int) -> None:
         self.family, self.slots = family, slots
-        dim, p, terrain = family.dim, family.n_generators, task.region.terrain
-        free, hull = family.directions is None, Polytope(terrain.A, terrain.b)
+        dim, p = family.dim, family.n_generators
+        free, hull = family.directions is None, task.region.frame.hull
         width = dim * p if free else len(family.groups)
         self.centers, self.sizes = cp.Variable((count, dim)), cp.Variable((count, width), nonneg=not free)
         self.gradient, self.aim = cp.Parameter((count, dim + width)), cp.Parameter((count, dim + width))

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -14,23 +14,13 @@ from zonodl._core.arrays import BoolArray, FloatArray
 from zonodl.sets import ConvexSet, Ellipsoid, Polytope, Union
 
 from ._curved import circumscribed, inscribed, is_curved, measured_polygon
+from ._directions import some_edges
 from ._frame import Frame, checked_region
 from ._walls import Terrain
 
 _NO_INTERIOR = "The obstacles leave nothing of the region, so there is nothing to cover."
-_PIECES_WITH_EDGES = 8  # outside the plane, default generators come from the hull and this many pieces
+_PIECES_WITH_EDGES = 8  # outside the plane, default generators come from this many parts and obstacles
 _LEAST_FREE_SHARE = 0.02  # below this, the free space is cut into pieces rather than sampled by rejection
-
-
-@dataclass(frozen=True)
-class _EdgeFrame(Frame):
-    """A frame whose default generators follow the given edges rather than the hull's."""
-
-    edges: FloatArray  # rows
-
-    def _edges(self) -> tuple[FloatArray, FloatArray]:
-        lengths = np.linalg.norm(self.edges, axis=1)
-        return self.edges[lengths > 0].T / lengths[lengths > 0], lengths[lengths > 0]
 
 
 @dataclass(frozen=True)
@@ -46,11 +36,19 @@ class Region:
     outline: Any = None
     ground: ConvexSet | Union | None = None
     holes: Sequence[ConvexSet] = ()
+    pieces: Sequence[Polytope] = ()  # outside the plane, those whose edges suggest generators
     curved: Region | None = None
 
     @property
     def dim(self) -> int:
         return len(self.frame.origin)
+
+    @cached_property
+    def edges(self) -> FloatArray:
+        """The region's edges as rows. Outside the plane, only some of them."""
+        if self.outline is None:
+            return np.vstack([some_edges(piece) for piece in self.pieces])
+        return np.diff(_segments(self.outline), axis=1)[:, 0]
 
     def sample(self, count: int, rng: np.random.Generator) -> FloatArray:
         """Draw uniform points."""
@@ -73,12 +71,6 @@ class Region:
         if self.outline is None or not self.terrain.n_obstacles:
             return np.ones(len(centers), dtype=np.bool_)
         return np.asarray(shapely.contains_xy(self.outline, centers))
-
-
-def rounding(frame: Frame) -> float:
-    """Return the distance, in the frame, below which the user's coordinates cannot tell points apart."""
-    blur = np.abs(np.linalg.inv(frame.axes)) @ (np.abs(frame.origin) + np.abs(frame.axes).sum(axis=1))
-    return float(max(1e-12, 4 * sys.float_info.epsilon * blur.max()))
 
 
 def sample_polygon(geometry: Any, count: int, rng: np.random.Generator) -> FloatArray:
@@ -106,34 +98,28 @@ def _flat_sided_region(parts: list[Any], blocks: list[Any]) -> Region:
     else:
         hull = checked_region(Polytope.from_vertices(np.vstack([_corners(part) for part in parts])))
     frame = Frame.around(hull)
-    inside = Polytope(frame.A, frame.b)
-    box = inside.bounding_box()
-    terrain = Terrain.build(frame.A, frame.b, float(np.maximum(-box.lower, box.upper).max()))
+    if dim == 2:
+        extent = np.abs(frame.corners).max()
+    else:
+        extent = frame.hull.support(np.vstack([np.eye(dim), -np.eye(dim)])).max()
+    terrain = Terrain.build(frame.A, frame.b, float(extent))
     if hull is parts[0] and not blocks:
-        outline = shapely.Polygon(inside.vertices()) if dim == 2 else None
-        return Region(frame, terrain, outline, None if dim == 2 else inside)
-    parts = [_into(frame, part) for part in parts]
-    blocks = [
-        block
-        for block in _cropped(frame, blocks)
-        if not isinstance(block, Polytope) or _is_solid(block & inside)
-    ]
+        if dim == 2:
+            return Region(frame, terrain, shapely.Polygon(frame.corners))
+        return Region(frame, terrain, ground=frame.hull, pieces=[frame.hull])
+    parts, blocks = [_into(frame, part) for part in parts], _cropped(frame, blocks)
     return (_planar_region if dim == 2 else _solid_region)(frame, terrain, parts, blocks)
 
 
 def _cropped(frame: Frame, blocks: list[Any]) -> list[Any]:
     """Bring obstacles, which may be unbounded, into the frame. A cut outside the hull leaves no sliver along it."""
     surround, blocks = Polytope(frame.A, 1.5 * frame.b), [_into(frame, block) for block in blocks]
-    return [block & surround if isinstance(block, Polytope) else block for block in blocks]
+    blocks = [block & surround if isinstance(block, Polytope) else block for block in blocks]
+    return [block for block in blocks if not isinstance(block, Polytope) or _is_solid(block)]
 
 
 def _with_curves(place: Region, parts: list[Any], blocks: list[Any]) -> Region:
-    parts = [_into(place.frame, part) for part in parts]
-    blocks = [
-        block
-        for block in _cropped(place.frame, blocks)
-        if not isinstance(block, Polytope) or _is_solid(block)
-    ]
+    parts, blocks = [_into(place.frame, part) for part in parts], _cropped(place.frame, blocks)
     if place.dim == 2:
         whole, cut = (shapely.union_all([_polygon(part) for part in each]) for each in (parts, blocks))
         return replace(place, curved=replace(place, outline=whole.difference(cut)))
@@ -256,14 +242,9 @@ def _avoids(points: FloatArray, holes: Sequence[ConvexSet]) -> BoolArray:
     return free
 
 
-def with_edges(frame: Frame, edges: FloatArray) -> Frame:
-    """Return the frame with other edges (rows) to choose its default generators from."""
-    return _EdgeFrame(frame.region, frame.origin, frame.axes, frame.A, frame.b, edges)
-
-
 def _planar_region(frame: Frame, terrain: Terrain, parts: list[Any], blocks: list[Any]) -> Region:
     """In the plane the obstacles are the outline's edges, but for those that the hull already has."""
-    blur = rounding(frame)
+    blur = frame.rounding
     # Pieces that meet along an edge do so only up to rounding: swell them, or a crack would part them.
     outline = shapely.union_all([_polygon(part, blur if len(parts) > 1 else 0.0) for part in parts])
     whole = outline.area
@@ -272,19 +253,24 @@ def _planar_region(frame: Frame, terrain: Terrain, parts: list[Any], blocks: lis
     if outline.area <= 1e3 * blur * whole:
         raise ValueError(_NO_INTERIOR)
     outline = outline.simplify(3 * blur)
-    rings = [shapely.get_coordinates(ring) for ring in shapely.get_rings(shapely.get_parts(outline))]
-    segments = np.concatenate([np.stack([ring[:-1], ring[1:]], axis=1) for ring in rings])
+    segments = _segments(outline)
     edges = segments[:, 1] - segments[:, 0]
-    rim = shapely.LinearRing(Polytope(frame.A, frame.b).vertices())
+    rim = shapely.LinearRing(frame.corners)
     shapely.prepare([rim, outline])
     inner = edges.any(axis=1) & ~shapely.dwithin(rim, shapely.points(segments.mean(axis=1)), 2 * blur)
     walls = list(zip(segments[inner], edges[inner, None, ::-1] * [1, -1], strict=True))
-    return Region(with_edges(frame, edges), Terrain.build(frame.A, frame.b, terrain.extent, walls), outline)
+    return Region(frame, Terrain.build(frame.A, frame.b, terrain.extent, walls), outline)
+
+
+def _segments(outline: Any) -> FloatArray:
+    rings = [shapely.get_coordinates(ring) for ring in shapely.get_rings(shapely.get_parts(outline))]
+    return np.concatenate([np.stack([ring[:-1], ring[1:]], axis=1) for ring in rings])
 
 
 def _solid_region(frame: Frame, terrain: Terrain, parts: list[Any], blocks: list[Any]) -> Region:
     """Outside the plane the obstacles are those given, and the convex pieces of the hull that no part fills."""
-    inside = Polytope(frame.A, frame.b)
+    inside = frame.hull
+    blocks = [block for block in blocks if _is_solid(block & inside)]
     ground = Union(parts) if len(parts) > 1 else inside
     solids = [piece.minimal() for piece in [*(_without([inside], parts) if len(parts) > 1 else []), *blocks]]
     holes = blocks
@@ -292,14 +278,11 @@ def _solid_region(frame: Frame, terrain: Terrain, parts: list[Any], blocks: list
         if not (free := _without(parts, blocks)):
             raise ValueError(_NO_INTERIOR)
         ground, holes = Union(free), []
-    edges = []
-    for piece in [*parts[:_PIECES_WITH_EDGES], *blocks[:_PIECES_WITH_EDGES]]:
-        directions, lengths = replace(frame, A=piece.A, b=piece.b)._edges()
-        edges.append((directions * lengths).T)
     terrain = Terrain.build(
         frame.A, frame.b, terrain.extent, [(solid.vertices(), solid.A) for solid in solids]
     )
-    return Region(with_edges(frame, np.vstack(edges)), terrain, None, ground, holes)
+    pieces = [*parts[:_PIECES_WITH_EDGES], *blocks[:_PIECES_WITH_EDGES]]
+    return Region(frame, terrain, None, ground, holes, pieces)
 
 
 def _without(pieces: list[Any], blocks: list[Any]) -> list[Any]:

@@ -14,9 +14,9 @@ from zonodl._core.parallel import parallel_map
 
 from ._ascent import Schedule, refine, saturate
 from ._cost import round_cost
+from ._directions import distinct_directions
 from ._layout import Family, Layout
 from ._measure import Measure
-from ._region import with_edges
 from ._task import Task
 
 _CHAINS = 4
@@ -115,7 +115,7 @@ class Search:
         nothing = Layout.empty(family).freed(family.n_generators, rng)
         free = replace(self, task=task)._open(count, rounds, (nothing, 1.0, rng)).layout
         pool = np.vstack([*free.shapes[:, 1:], 1e-3 * rng.normal(size=(family.n_generators, family.dim))])
-        directions = with_edges(task.region.frame, pool).edge_directions(family.n_generators).T
+        directions = distinct_directions(pool, family.n_generators)
         family = Family.along(directions, homogeneous=family.homogeneous)
         seeds = Layout.of(family, free.centers, np.ones((len(free), len(family.groups))))
         return saturate(seeds, seeds[:0], task, rng)
@@ -159,7 +159,7 @@ class Search:
 
     @cached_property
     def _edges(self) -> FloatArray:
-        return self.task.region.frame.edge_directions().T
+        return distinct_directions(self.task.region.edges)
 
     def _seeds(
         self, placed: Layout, count: int, rng: np.random.Generator, gaps: Layout | None = None

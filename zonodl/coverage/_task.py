@@ -11,13 +11,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from zonodl._core.arrays import FloatArray, as_count
-from zonodl._core.errors import LimitError
 from zonodl.sets import Zonotope
 
+from ._directions import distinct_directions
 from ._facets import facet_pairs
 from ._frame import checked_generators
 from ._layout import Family, Layout
-from ._region import Region, rounding
+from ._region import Region
 
 if TYPE_CHECKING:
     from zonodl.modeling import ZonotopeExpression
@@ -69,7 +69,7 @@ class Task:
         frame = self.region.frame
         if self.region.terrain.n_obstacles or not self.overlap:
             inradii = np.linalg.svd(layout.shapes[:, 1:], compute_uv=False)[:, -1]
-            layout = layout.scaled(np.maximum(1 - 8 * rounding(frame) / (inradii + 1e-300), 0))
+            layout = layout.scaled(np.maximum(1 - 8 * frame.rounding / (inradii + 1e-300), 0))
         zonotopes = []
         for shape, sizes in zip(layout.shapes, layout.sizes, strict=True):
             generators = (
@@ -86,7 +86,7 @@ class Task:
 def given_family(region: Region, generators: ArrayLike, homogeneous: bool) -> tuple[Family, FloatArray]:
     """Check the user's generators, and return their family in the frame together with them."""
     given = checked_generators(generators, region.dim)
-    _check_size(given.shape[1])
+    as_count(given.shape[1], "The number of generators", limit=MAX_GENERATORS)
     directions, lengths = region.frame.directions(given[:, given.any(axis=0)])
     return Family.along((directions * lengths).T, homogeneous=homogeneous), given
 
@@ -95,10 +95,10 @@ def default_family(region: Region, max_generators: int | None, homogeneous: bool
     """Return the family of the region's edge directions, and the number of generators to learn."""
     dim = region.dim
     if max_generators is not None:
-        budget = _check_size(as_count(max_generators, "max_generators", minimum=dim))
+        budget = as_count(max_generators, "max_generators", minimum=dim, limit=MAX_GENERATORS)
     else:
         budget = _PLANAR_GENERATORS[1] if dim == 2 else default_budget(dim, 4 * dim - 4)
-    directions = region.frame.edge_directions(budget).T if dim > 1 else np.ones((1, 1))
+    directions = distinct_directions(region.edges, budget)
     if max_generators is None and dim == 2:
         budget = max(len(directions), _PLANAR_GENERATORS[0])
     return Family.along(directions, homogeneous=homogeneous), budget if dim > 1 else 0
@@ -107,11 +107,3 @@ def default_family(region: Region, max_generators: int | None, homogeneous: bool
 def default_budget(dim: int, most: int) -> int:
     """Return ``most`` generators, or as many as keep the facets few."""
     return max((p for p in range(dim, most + 1) if facet_pairs(dim, p) <= _DEFAULT_FACET_PAIRS), default=dim)
-
-
-def _check_size(n_generators: int) -> int:
-    if n_generators > MAX_GENERATORS:
-        raise LimitError(
-            f"{n_generators} generators for each zonotope is past the limit of {MAX_GENERATORS}."
-        )
-    return n_generators
