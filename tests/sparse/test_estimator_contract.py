@@ -1,4 +1,7 @@
+import numpy as np
 import pytest
+from numpy.testing import assert_allclose
+from sklearn.base import clone, is_classifier
 from sklearn.datasets import load_iris
 from sklearn.linear_model import RidgeClassifier
 from sklearn.model_selection import GridSearchCV
@@ -6,6 +9,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import Normalizer
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
+from zonodl._core.errors import LimitError
 from zonodl.sparse import KSVD, LCKSVD, GraphKSVD
 
 
@@ -32,3 +36,23 @@ def test_grid_search_over_a_pipeline(steps):
 def test_grid_search_without_labels_finds_enough_atoms(planted, learner):
     search = GridSearchCV(learner(sparsity=1, random_state=0), {"n_atoms": [2, 6]}, cv=2, error_score="raise")
     assert search.fit(planted(8, 6, 1, 200)[1]).best_params_ == {"n_atoms": 6}
+
+
+@pytest.mark.parametrize(
+    "learner", [KSVD(6, 2), LCKSVD(6, 2, keep_best=False), GraphKSVD(6, 2, n_neighbors=3)]
+)
+@pytest.mark.parametrize("scale", [1e-9, 3e20])
+def test_the_default_model_does_not_depend_on_the_units(planted, learner, scale):
+    X, y = planted(8, 6, 2, 60)[1], np.arange(60) % 3
+    plain, scaled = clone(learner).fit(X, y), clone(learner).fit(scale * X, y)
+    assert_allclose(scaled.components_, plain.components_, atol=1e-9)
+    if is_classifier(learner):
+        assert_allclose(scaled.decision_function(scale * X), plain.decision_function(X), atol=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("learner", "shape"), [(KSVD(), (2, 20_000)), (LCKSVD(30_000), (2, 2)), (GraphKSVD(2), (2, 20_000))]
+)
+def test_oversized_models_are_refused(learner, shape):
+    with pytest.raises(LimitError):
+        learner.fit(np.ones(shape), [0, 1])

@@ -5,7 +5,6 @@ from sklearn.datasets import load_digits
 from sklearn.model_selection import train_test_split
 
 from zonodl.sparse import KSVD, LCKSVD, omp
-from zonodl.sparse._labels import LabelTerms
 
 
 @pytest.fixture
@@ -14,11 +13,11 @@ def two_classes(planted):
     return signals, np.repeat(["a", "b"], 12)
 
 
-@pytest.mark.parametrize("scale", [1, 1 / 60])
-def test_digits_at_any_scale(scale):
+@pytest.mark.parametrize("weights", [{}, {"alpha": 60_000, "beta": 15_000}])
+def test_digits_with_light_and_heavy_label_terms(weights):
     X, y = load_digits(return_X_y=True)
-    X, X_test, y, y_test = train_test_split(scale * X, y, random_state=0)
-    model = LCKSVD(100, 5, random_state=0).fit(X, y)
+    X, X_test, y, y_test = train_test_split(X, y, random_state=0)
+    model = LCKSVD(100, 5, **weights).fit(X, y)
     assert model.score(X_test, y_test) > 0.92
     assert_allclose(np.linalg.norm(model.D_, axis=0), 1)
     assert_array_equal(model.predict(X_test), (model.W_ @ omp(model.D_, X_test.T, 5)).argmax(axis=0))
@@ -28,8 +27,7 @@ def test_digits_at_any_scale(scale):
 def test_the_merged_label_block_equals_the_published_stack(two_classes):
     X, y = two_classes
     model = LCKSVD(5, 2, alpha=3, beta=2, refit=False, keep_best=False, max_iter=3, tol=0, random_state=0)
-    labels = LabelTerms(y, 3, 2)
-    labels.assign(5)
+    labels = model._label_terms(X, y)[0]
     D = model._stack(X, labels, model._steps(2), model._generator())[0][:, :6].T
     model.fit(X, y)
 
@@ -50,6 +48,20 @@ def test_a_solver_gives_the_same_model(two_classes):
     kernel, program = (LCKSVD(4, 2, solver=s, **options).fit(*two_classes) for s in (None, "CLARABEL"))
     assert_allclose(program.D_, kernel.D_, atol=1e-4)
     assert_allclose(program.W_, kernel.W_, atol=1e-4)
+
+
+def test_automatic_weights_are_shares_of_the_energy():
+    model = LCKSVD(4, 1).fit([[3, 4], [5, 0]], [0, 1])  # energy 25, and two ones in each column of Q
+    assert_allclose([model.alpha_, model.beta_], [2, 1])
+
+
+def test_a_constrained_classifier_follows_the_units(two_classes):
+    def fit(scale):
+        bounded = {"classifier": lambda w: [w <= 0.1 / scale, w[:, 0] == 0]}
+        return LCKSVD(4, 2, constraints=bounded).fit(scale * two_classes[0], two_classes[1]).W_ * scale
+
+    assert fit(1).max() == pytest.approx(0.1)
+    assert_allclose(fit(1e-9), fit(1), atol=1e-6)
 
 
 def test_constraints_hold_in_the_final_model(two_classes):

@@ -60,8 +60,8 @@ def test_tolerance_matches_scikit_learn(planted):
     atoms, signals = planted(20, 40, 4, 100)
     longer = signals[np.linalg.norm(signals, axis=1) > 0.7]  # scikit-learn always takes one atom
     expected = orthogonal_mp(atoms.T, longer.T, tol=0.7**2)
-    assert_allclose(omp(atoms.T, longer.T, tolerance=0.7).toarray(), expected, atol=1e-9)
-    assert np.diff(omp(atoms.T, longer.T, 2, tolerance=0.7).indptr).max() == 2
+    assert_allclose(omp(atoms.T, longer.T, residual_norm=0.7).toarray(), expected, atol=1e-9)
+    assert np.diff(omp(atoms.T, longer.T, 2, residual_norm=0.7).indptr).max() == 2
 
 
 def test_order_recursive_matches_spams(planted):
@@ -103,8 +103,8 @@ def test_hand_cases(code, D, y, sparsity, expected, order_recursive):
 
 
 def test_a_signal_within_the_tolerance_gets_no_atom(code):
-    assert_array_equal(code(np.eye(2), [3, 4], tolerance=5.1), [0, 0])
-    assert_allclose(code(np.eye(2), [3, 4], tolerance=3.1), [0, 4])
+    assert_array_equal(code(np.eye(2), [3, 4], residual_norm=5.1), [0, 0])
+    assert_allclose(code(np.eye(2), [3, 4], residual_norm=3.1), [0, 4])
 
 
 @variants
@@ -201,7 +201,7 @@ def test_shapes():
         (np.eye(2), [1, 2], {"sparsity": 0}, "sparsity is 0"),
         (np.eye(2), [1, 2], {"sparsity": 1.5}, "sparsity is 1.5"),
         (np.eye(2), [1, 2], {}, "Give a sparsity"),
-        (np.eye(2), [1, 2], {"tolerance": np.nan}, "tolerance is nan"),
+        (np.eye(2), [1, 2], {"residual_norm": np.nan}, "residual_norm is nan"),
         (np.eye(2), [1, 2, 3], {"sparsity": 1}, "columns of length 2"),
         ([1, 2], [1, 2], {"sparsity": 1}, "D has shape"),
         (np.eye(2), np.array([1, np.nan]), {"sparsity": 1}, r"Y holds NaN at index \[1\]"),
@@ -240,3 +240,18 @@ def test_constraints_are_in_the_users_units_and_may_need_several_atoms():
 def test_among_coefficients_that_reach_a_bound_the_steepest_is_taken():
     X = omp(np.eye(4), np.eye(4) * 5 + 2, 1, constraints=lambda x: [x <= 1, x >= -1])
     np.testing.assert_allclose(X.toarray(), np.eye(4), atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("energy", "solver"),
+    [
+        (cp.sum_squares, None),
+        (lambda x: cp.sum(x**2), "CLARABEL"),
+        (lambda x: cp.quad_form(x, np.eye(3)), None),
+    ],
+)
+@pytest.mark.parametrize("scale", [1e-9, 1e30])
+def test_quadratic_constraints_hold_in_any_units(energy, solver, scale):
+    Y = scale * np.array([[6, 8, 1], [3e-6, 1e-6, 4e-6]]).T  # the second is far inside the ball
+    X = omp(np.eye(3), Y, 2, solver=solver, constraints=lambda x: [energy(x) <= 25 * scale**2])
+    assert_allclose(X.toarray().T / scale, [[3, 4, 0], [3e-6, 0, 4e-6]], rtol=1e-4)

@@ -82,6 +82,11 @@ def test_least_squares_on_a_large_signal(normal):
     assert_allclose(x[:5], nnls(D[:, :5], y)[0], atol=100)
 
 
+def test_basis_pursuit_on_a_large_signal():
+    x = solved(sparse.l1_problem([[1, 0, 0.6], [0, 1, 0.8]], [3e12, 4e12]), "x")
+    assert_allclose(x / 1e12, [0, 0, 5], atol=1e-6)
+
+
 def test_best_subset_asks_for_a_bound_that_it_cannot_prove(normal):
     with pytest.raises(LimitError, match="Give bound="):
         sparse.best_subset_problem(normal(10, 100), normal(10), 6)
@@ -93,7 +98,7 @@ def test_l1_forms(normal):
     lasso = Lasso(0.5 / (2 * 6), fit_intercept=False, tol=1e-12, max_iter=10**5).fit(D, y).coef_
     assert_allclose(solved(sparse.l1_problem(D, y, penalty=0.5), "x"), lasso, atol=1e-5)
     radius = np.linalg.norm(y - D @ lasso)
-    assert_allclose(solved(sparse.l1_problem(D, y, tolerance=radius), "x"), lasso, atol=1e-3)
+    assert_allclose(solved(sparse.l1_problem(D, y, residual_norm=radius), "x"), lasso, atol=1e-3)
     parts = linprog(np.ones(24), A_eq=np.hstack([D, -D]), b_eq=y).x
     assert_allclose(solved(sparse.l1_problem(D, y), "x"), parts[:12] - parts[12:], atol=1e-6)
 
@@ -161,7 +166,7 @@ def test_learned_laplacian_is_valid_at_any_scale(normal):
         (lambda: sparse.least_squares_problem(np.eye(2), [1, 2], [2]), "indices from 0 to 1"),
         (lambda: sparse.least_squares_problem(np.eye(2), [1, 2, 3], [0]), "y has 3 entries"),
         (lambda: sparse.best_subset_problem(np.eye(2), [1, 2], 3), "only 2 atoms"),
-        (lambda: sparse.l1_problem(np.eye(2), [1, 2], penalty=1, tolerance=1), "not both"),
+        (lambda: sparse.l1_problem(np.eye(2), [1, 2], penalty=1, residual_norm=1), "not both"),
         (lambda: sparse.atom_problem(np.eye(2), [1, 2], laplacian=[[0, 1], [1, 0]]), "positive entry"),
         (lambda: sparse.ridge_problem(np.eye(2), np.eye(2), -1), "ridge is -1"),
         (lambda: sparse.laplacian_problem([[1, 2]], 1, 1), "at least 2 rows"),

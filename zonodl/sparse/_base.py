@@ -26,8 +26,8 @@ if TYPE_CHECKING:
 
 FLOATS = [np.float64, np.float32]
 
-
 _MAX_ATOMS = 100_000
+_MAX_ENTRIES = 200_000_000  # of the dictionary
 
 
 class DictionaryLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
@@ -54,9 +54,8 @@ class DictionaryLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseE
         peak = float(max(signals.max(), -signals.min()))
         if peak and not 1e-60 < peak < 1e60:
             raise ValueError(f"The largest entry of X is {peak:.3g}; rescale X to between 1e-60 and 1e60.")
-        n_atoms = (
-            default_atoms if self.n_atoms is None else as_count(self.n_atoms, "n_atoms", limit=_MAX_ATOMS)
-        )
+        limit = min(_MAX_ATOMS, _MAX_ENTRIES // signals.shape[1])
+        n_atoms = as_count(default_atoms if self.n_atoms is None else self.n_atoms, "n_atoms", limit=limit)
         if self.sparsity is None:
             return n_atoms, min(max(1, signals.shape[1] // 10), n_atoms)
         return n_atoms, as_sparsity(self.sparsity, n_atoms)
@@ -66,10 +65,13 @@ class DictionaryLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseE
             return self.random_state
         return np.random.default_rng(check_random_state(self.random_state).randint(2**31))
 
-    def _steps(self, sparsity: int, **options: Any) -> Steps:
+    def _coding_options(self) -> dict[str, Any]:
+        return {}
+
+    def _steps(self, sparsity: int) -> Steps:
         if self.update not in ("approximate", "exact"):
             raise ValueError(f"update is {self.update!r}; give 'approximate' or 'exact'.")
-        options |= {"exact": self.update == "exact", "n_jobs": self.n_jobs}
+        options = {"exact": self.update == "exact", "n_jobs": self.n_jobs, **self._coding_options()}
         constraints = {} if self.constraints is None else self.constraints
         if not isinstance(constraints, Mapping) or not set(constraints) <= set(self._parts):
             raise ValueError(

@@ -7,27 +7,16 @@ from typing import Any
 
 import cvxpy as cp
 import numpy as np
-from cvxpy.constraints import Equality, Inequality
 from numpy.typing import ArrayLike
 
 from zonodl._core.arrays import FloatArray, as_matrix, as_vector
 from zonodl._core.errors import LimitError, SolverError
 from zonodl.sparse._checks import as_sparsity, as_weight
-from zonodl.sparse._programs import Constraints, own_constraints
+from zonodl.sparse._constraints import Constraints, in_units, own_constraints
+from zonodl.sparse._pursuit import normalized
 
 MAX_SUPPORTS = 1_000_000
 _LOOSE = 100.0  # a solver takes 1e-6 for a binary zero, which a larger bound turns into a coefficient
-_HOMOGENEOUS = (
-    cp.abs,
-    cp.norm1,
-    cp.norm_inf,
-    cp.Pnorm,
-    cp.max,
-    cp.min,
-    cp.maximum,
-    cp.minimum,
-    cp.quad_over_lin,
-)
 
 
 def _amplification(units: FloatArray, sparsity: int) -> float:
@@ -72,35 +61,6 @@ class _ScaledProblem(cp.Problem):
             )
 
 
-def _inverse_size(*expressions: cp.Expression) -> FloatArray:
-    """Return one over the largest current value, entry by entry, or one where that is zero or unknown."""
-    with np.errstate(all="ignore"):
-        sizes = np.max(
-            np.broadcast_arrays(*(np.abs(np.asarray(e.value, float)) for e in expressions)), axis=0
-        )
-    return np.asarray(1 / np.where(np.isfinite(sizes) & (sizes > 0), sizes, 1.0))
-
-
-def _with_unit_arguments(expression: Any) -> Any:
-    """Move scale out of homogeneous functions, for which CVXPY adds variables of the arguments' size."""
-    if not expression.args:
-        return expression
-    rebuild, args = expression.copy, [_with_unit_arguments(arg) for arg in expression.args]
-    if not isinstance(expression, _HOMOGENEOUS):
-        return rebuild(args)
-    count, degree = (1, 2) if isinstance(expression, cp.quad_over_lin) else (len(args), 1)
-    factor = float(_inverse_size(*(cp.max(cp.abs(arg)) for arg in args[:count])))
-    return rebuild([factor * arg for arg in args[:count]] + args[count:]) / factor**degree
-
-
-def _in_relative_terms(constraint: cp.Constraint) -> cp.Constraint:
-    """Return an equivalent constraint whose terms are about one at the variables' current values."""
-    if not isinstance(constraint, Inequality | Equality):
-        return constraint
-    factors = _inverse_size(*constraint.args)
-    return type(constraint)(*(cp.multiply(factors, _with_unit_arguments(side)) for side in constraint.args))
-
-
 def best_subset_problem(
     D: ArrayLike,
     y: ArrayLike,
@@ -139,8 +99,8 @@ def best_subset_problem(
     """
     atoms = as_matrix(D, "D")
     signal, n_atoms = as_vector(y, "y", len(atoms)), atoms.shape[1]
-    sparsity, size = as_sparsity(sparsity, n_atoms), float(np.linalg.norm(signal)) or 1.0
-    norms = np.linalg.norm(atoms, axis=0)
+    sparsity, size = as_sparsity(sparsity, n_atoms), float(normalized(signal[None])[1][0]) or 1.0
+    norms = normalized(atoms.T)[1]
     lengths = np.where(norms > 0, norms, norms.max() or 1.0)
     if bound is None:
         limits = _amplification(atoms / lengths, sparsity) * (norms > 0)
@@ -150,12 +110,9 @@ def best_subset_problem(
             with suppress(LimitError):
                 limits = np.minimum(limits, _amplification(atoms / lengths, sparsity))
     scaled, used = cp.Variable(n_atoms, name="scaled"), cp.Variable(n_atoms, name="used", boolean=True)
-    x = cp.multiply(size / lengths, scaled)
     switches = [cp.abs(scaled) <= cp.multiply(limits, used), cp.sum(used) <= sparsity]
-    scaled.value = np.random.default_rng(0).uniform(0.5, 1.5, n_atoms)  # a point of typical size
-    added = [_in_relative_terms(constraint) for constraint in own_constraints(constraints, x)]
-    scaled.value = None
+    added = own_constraints(in_units(constraints, size / lengths), scaled)
     error = cp.sum_squares(signal / size - (atoms / lengths) @ scaled)
     problem = _ScaledProblem(cp.Minimize(error), [*switches, *added])
-    problem.x = x
+    problem.x = cp.multiply(size / lengths, scaled)
     return problem

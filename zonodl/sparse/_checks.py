@@ -24,6 +24,11 @@ def as_weight(value: object, name: str) -> float:
     return float(value)
 
 
+def as_weight_or_auto(value: object, name: str) -> float | None:
+    """Return a weight, or None for ``"auto"``."""
+    return None if isinstance(value, str) and value == "auto" else as_weight(value, name)
+
+
 def as_laplacian(values: Any, name: str, size: int) -> csr_array:
     """Return a graph Laplacian, degrees minus weights, as a sparse array."""
     matrix = csr_array(values if issparse(values) else as_matrix(values, name))

@@ -5,7 +5,8 @@ their rounding error. Every atom that could be the best within that bound is sco
 so the choices and the coefficients are those of a double-precision pursuit.
 
 Atoms and signals have unit norm. ``inverse`` is the inverse of the Cholesky factor of the chosen atoms'
-Gram matrix: its row k gives the k-th orthonormal direction as a combination of those atoms.
+Gram matrix: its row k gives the k-th orthonormal direction as a combination of those atoms. It is
+mirrored across the diagonal, so that its columns are read as rows.
 """
 
 import numpy as np
@@ -13,13 +14,17 @@ from numpy.typing import NDArray
 
 from zonodl._core.arrays import FloatArray, IntArray
 from zonodl._core.jit import simd_kernel
-from zonodl.sparse._direct_pursuit import PIVOT_DOUBT
+from zonodl._core.parallel import thread_map
+from zonodl.sparse._direct_pursuit import PIVOT_DOUBT, Padded, StepRule, padded_codes
 
 Singles = NDArray[np.float32]
 
 MAX_ATOMS = 4096  # a power of two; the two Gram matrices then take 200 MB
 DECLINED = -1  # in place of a count: the Gram matrix cannot resolve this signal
+SHARED_WORK = 2**24  # multiplications; fewer are done before another thread would wake
 
+_BLOCK_ENTRIES = 2**18
+_PANEL = 128
 _VECTOR = 32  # padding the atoms to a multiple of this leaves the vector loops no remainder
 _ROUNDING = 2.0**-24
 _MAX_GROWTH = 1e3  # coefficients lose about growth² units of rounding
@@ -45,29 +50,17 @@ def _count_reaching(scores: Singles, row: int, threshold: np.float32) -> int:
 
 
 @simd_kernel
-def _add_rows(
-    out: Singles, row: int, gram: Singles, chosen: NDArray[np.uint32], weights: Singles, count: int
-) -> None:
-    """Add a combination of Gram rows, four to a pass. The weights are padded with zeros."""
-    for i in range(0, count, 4):
-        a, b, c, d = chosen[i], chosen[i + 1], chosen[i + 2], chosen[i + 3]
-        wa, wb, wc, wd = weights[i], weights[i + 1], weights[i + 2], weights[i + 3]
-        for j in range(out.shape[1]):
-            out[row, j] += wa * gram[a, j] + wb * gram[b, j] + wc * gram[c, j] + wd * gram[d, j]
-
-
-@simd_kernel
 def _pursue(
     atoms: FloatArray,
     gram: FloatArray,
     gram32: Singles,
     signals: FloatArray,
-    correlations: Singles,
     goals: FloatArray,
     floor: float,
-    order_recursive: bool,
+    correlations: Singles,
+    outside: Singles | None,
+    sums: Singles,
     scores: Singles,
-    work32: Singles,
     work: FloatArray,
     inverse: FloatArray,
     chosen: NDArray[np.uint32],
@@ -78,116 +71,116 @@ def _pursue(
 ) -> None:
     """Code each signal until its residual norm is at most its goal or its row of ``supports`` is full.
 
-    ``scores`` is ``correlations`` itself for plain OMP, and row 0 of ``work32`` for the other variant.
+    Each step adds a combination of Gram rows to ``sums``, and then searches ``scores``. In plain OMP both are
+    ``correlations`` itself, and ``outside`` is None, so that the other variant is not compiled. There, ``sums``
+    takes the newest direction's overlap with each atom, and ``outside`` their squared distances from the span.
     """
     n_atoms, dim = atoms.shape
-    width, sparsity = gram32.shape[1], supports.shape[1]
-    # Rows of the work arrays. Slices would cost an atomic reference count each.
-    steps, overlaps, best_overlaps, residual = 0, 1, 2, 3
-    direction, outside = 1, 2
+    width, sparsity = correlations.shape[1], supports.shape[1]
+    # Rows of the work array. Slices would cost an atomic reference count each.
+    steps, products, overlaps, best_overlaps = 0, 1, 2, 3
     for signal in range(len(signals)):
-        row = 0 if order_recursive else signal
+        row = signal if outside is None else np.int64(0)
         energy, k, step = 1.0, 0, 0.0
         slack, outside_slack = (dim + 4) * _ROUNDING, 0.0
-        declined = False
-        for i in range(sparsity):
-            values[signal, i] = 0.0
-        for i in range(len(weights)):
-            weights[i] = 0.0
-        if order_recursive:
+        if outside is not None:
             for j in range(width):
-                work32[outside, j] = 1.0  # the atom's squared distance from the span of those chosen
+                outside[j] = 1.0
 
         while k < sparsity:
             if energy < _RESOLUTION:
                 energy = 0.0
                 for t in range(dim):
-                    work[residual, t] = signals[signal, t]
-                for i in range(k):
-                    for t in range(dim):
-                        work[residual, t] -= values[signal, i] * atoms[chosen[i], t]
-                for t in range(dim):
-                    energy += work[residual, t] ** 2
-                declined = energy > goals[signal] ** 2
+                    entry = signals[signal, t]
+                    for i in range(k):
+                        entry -= values[signal, i] * atoms[chosen[i], t]
+                    energy += entry * entry
+                k = DECLINED if energy > goals[signal] ** 2 else k
                 break
             if energy <= goals[signal] ** 2:
                 break
 
-            if order_recursive:
-                _add_rows(work32, direction, gram32, chosen, weights, k)
+            for i in range(0, k, 4):
+                a, b, c, d = chosen[i], chosen[i + 1], chosen[i + 2], chosen[i + 3]
+                wa, wb, wc, wd = weights[i], weights[i + 1], weights[i + 2], weights[i + 3]
+                for j in range(width):
+                    sums[row, j] += (
+                        wa * gram32[a, j] + wb * gram32[b, j] + wc * gram32[c, j] + wd * gram32[d, j]
+                    )
+            if outside is not None:
                 step32, up, down = np.float32(step), np.float32(slack), np.float32(outside_slack)
                 tiny = np.float32(PIVOT_DOUBT)
                 for j in range(width):
-                    along = work32[direction, j]
-                    work32[direction, j] = 0.0
-                    correlations[signal, j] -= step32 * along
-                    work32[outside, j] -= along * along
-                    distance = work32[outside, j] - down
-                    top = abs(correlations[signal, j]) + up
-                    scores[0, j] = top * top / (distance if distance > tiny else tiny)
-            else:
-                _add_rows(correlations, signal, gram32, chosen, weights, k)
+                    along = sums[0, j]
+                    correlation32, distance = (
+                        correlations[signal, j] - step32 * along,
+                        outside[j] - along * along,
+                    )
+                    sums[0, j], correlations[signal, j], outside[j] = 0.0, correlation32, distance
+                    top, bottom = abs(correlation32) + up, distance - down
+                    scores[0, j] = top * top / (bottom if bottom > tiny else tiny)
 
             # Score the favourite exactly, then any rival whose bound reaches that score.
-            favourite = candidate = min(_near_argmax(scores, row), n_atoms - 1)
+            favourite = _near_argmax(scores, row)
+            candidate = favourite = favourite if favourite < n_atoms else 0
             best, best_score, best_correlation, best_pivot = 0, -1.0, 0.0, 0.0
             rival = 0
-            while True:
+            while candidate < n_atoms:
                 atom = np.uint32(candidate)
                 correlation, pivot = 0.0, gram[atom, atom]
+                for i in range(k):
+                    other = chosen[i]
+                    work[products, i] = gram[other if other > atom else atom, atom if other > atom else other]
                 for t in range(dim):
                     correlation += atoms[atom, t] * signals[signal, t]
                 for i in range(k):
-                    work[residual, i] = gram[chosen[i], atom]
-                for i in range(k):
                     overlap = 0.0
                     for t in range(i + 1):
-                        overlap += inverse[i, t] * work[residual, t]
+                        overlap += inverse[i, t] * work[products, t]
                     work[overlaps, i] = overlap
                     correlation -= overlap * work[steps, i]
                     pivot -= overlap * overlap
-                score = correlation**2 / (abs(pivot) + PIVOT_DOUBT) if order_recursive else abs(correlation)
+                score = abs(correlation) if outside is None else correlation**2 / (abs(pivot) + PIVOT_DOUBT)
                 if score > best_score or (score == best_score and candidate < best):
                     best, best_score, best_correlation, best_pivot = candidate, score, correlation, pivot
-                    for i in range(k):
-                        work[best_overlaps, i] = work[overlaps, i]
-                threshold = np.float32(best_score * (1 - 1e-6) - (0.0 if order_recursive else slack))
+                    overlaps, best_overlaps = best_overlaps, overlaps
+                threshold = np.float32(best_score * (1 - 1e-6) - (slack if outside is None else 0.0))
                 if candidate == favourite and _count_reaching(scores, row, threshold) <= 1:
                     break
                 while rival < n_atoms and (rival == favourite or abs(scores[row, rival]) < threshold):
                     rival += 1
-                if rival == n_atoms:
-                    break
                 candidate = rival
                 rival += 1
 
-            if abs(best_correlation) < max(_RESOLUTION, floor) or best_pivot < _MAX_GROWTH**-2:
-                declined = True
+            if abs(best_correlation) < floor or best_pivot < _MAX_GROWTH**-2:
+                k = DECLINED
                 break
             scale = 1.0 / np.sqrt(best_pivot)
             step = best_correlation * scale
-            growth = 0.0
+            growth, values[signal, k] = 0.0, 0.0
             for t in range(k + 1):
                 entry = 1.0 if t == k else 0.0
-                for i in range(t, k):
-                    entry -= work[best_overlaps, i] * inverse[i, t]
+                for i in range(np.uint64(t), np.uint64(k)):
+                    entry -= work[best_overlaps, i] * inverse[t, i]
                 entry *= scale
-                inverse[k, t] = entry
+                inverse[k, t] = inverse[t, k] = entry
                 values[signal, t] += step * entry
-                weights[t] = entry if order_recursive else -step * entry
+                weights[t] = -step * entry if outside is None else entry
                 growth += abs(entry)
             if growth > _MAX_GROWTH:
-                declined = True
+                k = DECLINED
                 break
-            chosen[k], supports[signal, k], work[steps, k] = best, best, step
+            supports[signal, k], work[steps, k] = best, step
+            chosen[k] = chosen[k + 1] = chosen[k + 2] = chosen[k + 3] = best
+            weights[k + 1] = weights[k + 2] = weights[k + 3] = 0.0
             energy -= step * step
             k += 1
             drift = (k + 4) * _ROUNDING * growth
             slack += abs(step) * drift + (k + 1) * _ROUNDING
-            outside_slack += 2 * drift + 2 * _ROUNDING
-            if order_recursive:
-                work32[outside, best] = np.inf
-        counts[signal] = DECLINED if declined else k
+            if outside is not None:
+                outside_slack += 2 * drift + 2 * _ROUNDING
+                outside[best] = np.inf
+        counts[signal] = k
 
 
 def _aligned(rows: int, columns: int) -> Singles:
@@ -198,35 +191,42 @@ def _aligned(rows: int, columns: int) -> Singles:
 
 
 class GramPursuit:
-    """Unit atoms, with their Gram matrix in both precisions."""
+    """Unit atoms with their Gram matrix: all of it in float32, and its lower triangle in float64."""
 
-    def __init__(self, atoms: FloatArray) -> None:
+    def __init__(self, atoms: FloatArray, rule: StepRule, n_jobs: int | None) -> None:
         n_atoms, dim = atoms.shape
-        self.atoms, self.width = atoms, -(-n_atoms // _VECTOR) * _VECTOR
-        self.columns32 = np.zeros((dim, self.width), np.float32)
-        self.columns32[:, :n_atoms] = atoms.T
-        self.gram, self.gram32 = atoms @ atoms.T, _aligned(n_atoms, self.width)
-        self.gram32[:, :n_atoms], self.gram32[:, n_atoms:] = self.gram, 0.0
+        self.atoms, self.rule, self.width = atoms, rule, -(-n_atoms // _VECTOR) * _VECTOR
+        self.block = max(128, _BLOCK_ENTRIES // (self.width + 2 * dim))
+        self.atoms32 = np.zeros((self.width, dim), np.float32)
+        self.atoms32[:n_atoms] = atoms
+        stride = self.width + _VECTOR // 2  # rows a power of two apart would evict each other from the cache
+        self.gram, self.gram32 = np.empty((n_atoms, stride)), _aligned(n_atoms, stride)
+        self.gram32[:, n_atoms:] = 0.0
+        threads = n_jobs if n_atoms**2 * dim > SHARED_WORK else 1
+        thread_map(self._fill_panel, reversed(range(0, n_atoms, _PANEL)), n_jobs=threads)
 
-    def __call__(
-        self, signals: FloatArray, goals: FloatArray, floor: float, order_recursive: bool, sparsity: int
-    ) -> tuple[NDArray[np.int32], FloatArray, IntArray]:
-        """Return padded supports, coefficients and counts."""
-        n_signals, dim = signals.shape
-        correlations = _aligned(n_signals, self.width)
-        np.matmul(signals.astype(np.float32), self.columns32, out=correlations)
-        spare = _aligned(3, self.width)
+    def _fill_panel(self, start: int) -> None:
+        stop = min(start + _PANEL, len(self.atoms))
+        rows = slice(start, stop)
+        panel = np.matmul(self.atoms[rows], self.atoms[:stop].T, out=self.gram[rows, :stop])
+        self.gram32[rows, :stop] = panel
+        self.gram32[:start, rows] = self.gram32[rows, :start].T
+
+    def __call__(self, signals: FloatArray, goals: FloatArray) -> Padded:
+        """Code unit signals. A count of ``DECLINED`` leaves that signal to the direct pursuit."""
+        n_signals, (sparsity, order_recursive, floor) = len(signals), self.rule
+        singles = _aligned(n_signals + 3, self.width)
+        correlations, spare = singles[:n_signals], singles[n_signals:]
+        np.matmul(signals.astype(np.float32), self.atoms32.T, out=correlations)
         spare[:] = 0.0
+        search = (spare[0], spare[1:2], spare[2:]) if order_recursive else (None, correlations, correlations)
         workspace = (
-            spare if order_recursive else correlations,
-            spare,
-            np.empty((4, dim)),
+            np.empty((4, sparsity)),
             np.empty((sparsity, sparsity)),
-            np.zeros(sparsity + 3, np.uint32),
+            np.empty(sparsity + 3, np.uint32),
             np.empty(sparsity + 3, np.float32),
         )
-        shape = n_signals, sparsity
-        results = np.empty(shape, np.int32), np.empty(shape), np.empty(n_signals, np.int64)
-        data = self.atoms, self.gram, self.gram32, signals, correlations, goals
-        _pursue(*data, floor, order_recursive, *workspace, *results)
+        results = padded_codes(n_signals, sparsity)
+        data = self.atoms, self.gram, self.gram32, signals, goals, max(floor, _RESOLUTION), correlations
+        _pursue(*data, *search, *workspace, *results)
         return results

@@ -10,17 +10,15 @@ from sklearn.utils.validation import validate_data
 
 from zonodl._core.arrays import FloatArray, as_count
 from zonodl.sparse._base import FLOATS
-from zonodl.sparse._checks import as_laplacian, as_weight
+from zonodl.sparse._checks import as_laplacian, as_weight_or_auto
 from zonodl.sparse._graph_training import Penalties, code_on_graph, descend, weighted
 from zonodl.sparse._graph_weights import choose_weights
 from zonodl.sparse._graphs import mu_for_few_edges, neighbor_laplacian
-from zonodl.sparse._labels import LabelledLearner, LabelTerms
+from zonodl.sparse._labels import LabelledLearner
 from zonodl.sparse._steps import Steps
 from zonodl.sparse._training import first_atoms
 
-
-def _given(value: object, name: str) -> float | None:
-    return None if isinstance(value, str) and value == "auto" else as_weight(value, name)
+_MAX_FEATURES = 10_000  # their Laplacian is dense
 
 
 class GraphKSVD(LabelledLearner):
@@ -67,14 +65,14 @@ class GraphKSVD(LabelledLearner):
         The weights used.
     objective_history_ : ndarray of shape (n_iter_,)
     D_, sparsity_, n_iter_, converged_
-    A_, W_, classes_, atom_labels_
+    A_, W_, classes_, atom_labels_, alpha_, beta_
         With labels, as in :class:`LCKSVD`.
 
     Examples
     --------
     A strong graph term levels an atom:
 
-    >>> model = GraphKSVD(1, 1, laplacian=[[1, -1], [-1, 1]], gamma=1e6, random_state=0).fit([[1, 2], [2, 4]])
+    >>> model = GraphKSVD(1, 1, laplacian=[[1, -1], [-1, 1]], gamma=1e6).fit([[1, 2], [2, 4]])
     >>> abs(model.components_).round(3)
     array([[0.707, 0.707]])
     """
@@ -91,8 +89,8 @@ class GraphKSVD(LabelledLearner):
         lam: float | str = "auto",
         mu: float | str = "auto",
         n_neighbors: int | None = None,
-        alpha: float = 16.0,
-        beta: float = 4.0,
+        alpha: float | str = "auto",
+        beta: float | str = "auto",
         refit: bool = True,
         update: str = "approximate",
         max_iter: int = 200,
@@ -100,7 +98,7 @@ class GraphKSVD(LabelledLearner):
         solver: str | None = None,
         constraints: Mapping[str, Any] | None = None,
         n_jobs: int | None = None,
-        random_state: Any = None,
+        random_state: Any = 0,
     ) -> None:
         self.n_atoms = n_atoms
         self.sparsity = sparsity
@@ -125,7 +123,7 @@ class GraphKSVD(LabelledLearner):
             graph = as_laplacian(given, "sample_laplacian", len(signals))
         elif self.n_neighbors is not None:
             graph = neighbor_laplacian(signals, as_count(self.n_neighbors, "n_neighbors"))
-        elif _given(self.lam, "lam"):
+        elif as_weight_or_auto(self.lam, "lam"):
             raise ValueError("lam weights a graph of the samples; give n_neighbors or a sample_laplacian.")
         else:
             return None
@@ -133,18 +131,16 @@ class GraphKSVD(LabelledLearner):
 
     def fit(self, X: ArrayLike, y: ArrayLike | None = None, *, sample_laplacian: Any = None) -> Self:
         """Learn from the rows of X, with optional labels and an optional Laplacian over those rows."""
-        labels = None
         if y is None or self.alpha == self.beta == 0:
-            signals = validate_data(self, X, dtype=FLOATS)
+            signals, labels = validate_data(self, X, dtype=FLOATS), None
+            n_atoms, sparsity = self._sizes(signals, 2 * signals.shape[1])
         else:
             signals, y = validate_data(self, X, y, dtype=FLOATS)
-            labels = LabelTerms(np.asarray(y), self.alpha, self.beta)
-        dim = signals.shape[1]
-        n_atoms, sparsity = self._sizes(
-            signals, labels.default_atoms(dim, self.sparsity) if labels else 2 * dim
-        )
+            labels, sparsity = self._label_terms(signals, np.asarray(y))
+            n_atoms = len(labels.of_atoms)
+        dim = as_count(signals.shape[1], "The number of features", limit=_MAX_FEATURES)
         graph = None if self.laplacian is None else as_laplacian(self.laplacian, "laplacian", dim).toarray()
-        gamma, lam, mu = _given(self.gamma, "gamma"), _given(self.lam, "lam"), _given(self.mu, "mu")
+        gamma, lam, mu = (as_weight_or_auto(getattr(self, name), name) for name in ("gamma", "lam", "mu"))
         if graph is not None and "laplacian" in (self.constraints or ()):
             raise ValueError("Constraints on the Laplacian apply to a learned one; leave laplacian=None.")
         if mu == 0 and graph is None:
@@ -153,7 +149,6 @@ class GraphKSVD(LabelledLearner):
         steps, rng = self._steps(sparsity), self._generator()
 
         if labels:
-            labels.assign(n_atoms)
             atoms, stacked = self._stack(signals, labels, steps, rng)
         else:
             start = steps.admit(first_atoms(signals, n_atoms, rng))
@@ -173,7 +168,7 @@ class GraphKSVD(LabelledLearner):
             self._unstack(training.atoms, signals, labels, steps, refit=self.refit)
         else:
             self.components_, self.sparsity_ = training.atoms.astype(signals.dtype), sparsity
-            for stale in ("W_", "classes_", "atom_labels_"):
+            for stale in ("W_", "classes_", "atom_labels_", "alpha_", "beta_"):
                 self.__dict__.pop(stale, None)
         self.laplacian_, self.codes_ = penalties.laplacian, codes.as_rows(n_atoms)
         self._had_sample_graph = samples is not None
@@ -185,7 +180,7 @@ class GraphKSVD(LabelledLearner):
         """Code the rows of X together, under the sample-graph term. ``transform`` codes each on its own."""
         signals, atoms = self._checked(X), self.components_.astype(np.float64)
         samples = self._sample_graph(signals, sample_laplacian)
-        if samples is not None and not self._had_sample_graph and _given(self.lam, "lam") is None:
+        if samples is not None and not self._had_sample_graph and self.lam == "auto":
             raise ValueError("lam='auto' is chosen in fit; give fit a sample_laplacian too.")
         graph = weighted(samples, self.lam_)
         steps = self._steps(self.sparsity_)

@@ -12,7 +12,8 @@ from scipy.sparse import csr_array
 from zonodl._core.arrays import FloatArray
 from zonodl.sparse._graph_training import Penalties, descend, roughness, weighted
 from zonodl.sparse._steps import Steps
-from zonodl.sparse._updates import residuals_of
+from zonodl.sparse._training import EXACT_FIT
+from zonodl.sparse._updates import energy_of, residuals_of
 
 _ADDED_NOISE = 0.5  # relative to the noise that is already there
 _FACTOR = 3.0
@@ -50,7 +51,7 @@ def choose_weights(
     n_atoms, dim = atoms.shape
     codes = steps.code(atoms, signals)
     variance = residuals_of(atoms, signals, codes)[1] / max(signals.size - len(codes.values), len(signals))
-    if variance <= 1e-24 * np.mean(np.square(signals, dtype=np.float64)):  # only rounding to remove
+    if variance <= EXACT_FIT * energy_of(signals) / signals.size:
         return gamma or 0.0, lam or 0.0
     noise = np.sqrt(variance) * rng.standard_normal(signals.shape)
     fitted, held_out = signals + _ADDED_NOISE * noise, signals - noise / _ADDED_NOISE

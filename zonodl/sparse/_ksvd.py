@@ -42,7 +42,7 @@ class KSVD(DictionaryLearner):
     initial_atoms : array_like of shape (n_atoms, n_features), optional
         Randomly chosen signals by default.
     residual_norm : float, optional
-        Stop coding a signal once its residual is this small, as ``tolerance`` does in :func:`omp`.
+        Stop coding a signal once its residual is this small, as in :func:`omp`.
     order_recursive : bool
         Code with the order-recursive variant of OMP.
     solver : str, optional
@@ -52,7 +52,7 @@ class KSVD(DictionaryLearner):
         Constrained atoms have norm at most one.
     n_jobs : int, optional
         Threads; every core by default. The answer does not depend on it.
-    random_state : int, RandomState or Generator, optional
+    random_state : int, RandomState, Generator or None
 
     Attributes
     ----------
@@ -66,7 +66,7 @@ class KSVD(DictionaryLearner):
     Examples
     --------
     >>> X = [[3, 4], [-6, -8], [2, 0], [5, 0]]
-    >>> model = KSVD(2, 1, random_state=0).fit(X)
+    >>> model = KSVD(2, 1).fit(X)
     >>> sorted(abs(model.components_).round(6).tolist())
     [[0.6, 0.8], [1.0, 0.0]]
     """
@@ -87,7 +87,7 @@ class KSVD(DictionaryLearner):
         solver: str | None = None,
         constraints: Mapping[str, Any] | None = None,
         n_jobs: int | None = None,
-        random_state: Any = None,
+        random_state: Any = 0,
     ) -> None:
         self.n_atoms = n_atoms
         self.sparsity = sparsity
@@ -104,9 +104,9 @@ class KSVD(DictionaryLearner):
         self.n_jobs = n_jobs
         self.random_state = random_state
 
-    def _steps(self, sparsity: int, **options: Any) -> Steps:
-        tolerance = 0.0 if self.residual_norm is None else as_weight(self.residual_norm, "residual_norm")
-        return super()._steps(sparsity, tolerance=tolerance, order_recursive=bool(self.order_recursive))
+    def _coding_options(self) -> dict[str, Any]:
+        goal = 0.0 if self.residual_norm is None else as_weight(self.residual_norm, "residual_norm")
+        return {"residual_norm": goal, "order_recursive": bool(self.order_recursive)}
 
     def _start(self, signals: FloatArray, rng: np.random.Generator) -> tuple[FloatArray, Steps, int]:
         """Return the first atoms, the steps and the batch size."""

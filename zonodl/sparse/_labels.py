@@ -13,36 +13,43 @@ from sklearn.base import ClassifierMixin, is_classifier
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets
 
-from zonodl._core.arrays import FloatArray, IntArray
+from zonodl._core.arrays import FloatArray, IntArray, as_count
 from zonodl.sparse._base import DictionaryLearner
-from zonodl.sparse._checks import as_weight
+from zonodl.sparse._checks import as_weight_or_auto
 from zonodl.sparse._steps import Steps
 from zonodl.sparse._training import first_atoms
+from zonodl.sparse._updates import energy_of
 
 _RIDGE = 1e-3  # relative to an atom's mean energy
 _CLASS_PASSES = 10
+_Q_SHARE, _H_SHARE = 0.16, 0.04  # of the signals' energy, under automatic weights
+_MAX_ATOMS = 20_000  # the ridge fit is dense
 
 
 class LabelTerms:
     """The classes of the signals and of the atoms, which are split evenly among them."""
 
-    def __init__(self, y: NDArray[Any], alpha: float, beta: float) -> None:
+    def __init__(self, y: NDArray[Any]) -> None:
         check_classification_targets(y)
         self.classes, self.of_signals = np.unique(y, return_inverse=True)
         if len(self.classes) < 2:
             raise ValueError("y holds 1 class; give signals from at least 2.")
-        self.alpha, self.beta = as_weight(alpha, "alpha"), as_weight(beta, "beta")
-        self.one_hot = np.eye(len(self.classes))[self.of_signals]
 
     def default_atoms(self, dim: int, sparsity: object) -> int:
-        each = max(4, -(-2 * dim // len(self.classes)), sparsity if isinstance(sparsity, int) else 1)
+        each = max(4, -(-2 * dim // len(self.classes)), as_count(sparsity, "sparsity") if sparsity else 1)
         return len(self.classes) * each
 
-    def assign(self, n_atoms: int) -> None:
+    def assign(self, n_atoms: int, signals: FloatArray, alpha: float | None, beta: float | None) -> None:
+        """Share out the atoms and weight the classes. A weight of None follows the size of the signals."""
         n_classes = len(self.classes)
+        as_count(n_atoms, "n_atoms", limit=_MAX_ATOMS)
         if n_atoms < n_classes:
             raise ValueError(f"n_atoms is {n_atoms}; give at least one for each of the {n_classes} classes.")
         self.of_atoms: IntArray = np.arange(n_atoms) * n_classes // n_atoms
+        self.one_hot = (self.of_signals[:, None] == np.arange(n_classes)).astype(np.float64)
+        energy = energy_of(signals) / len(signals) or 1.0
+        self.alpha = _Q_SHARE * energy * n_classes / n_atoms if alpha is None else alpha
+        self.beta = _H_SHARE * energy if beta is None else beta
         self.weights = np.sqrt(self.alpha * np.bincount(self.of_atoms) + self.beta)
 
     def ridge_fit(self, atoms: FloatArray, signals: FloatArray, steps: Steps) -> FloatArray:
@@ -55,7 +62,18 @@ class LabelTerms:
 class LabelledLearner(ClassifierMixin, DictionaryLearner):
     """A dictionary learner that also fits a linear classifier to the codes."""
 
+    alpha: float | str
+    beta: float | str
+
     _parts: tuple[str, ...] = ("codes", "atoms", "classifier")
+
+    def _label_terms(self, signals: FloatArray, y: ArrayLike) -> tuple[LabelTerms, int]:
+        """Return the label terms and the sparsity."""
+        labels = LabelTerms(np.asarray(y))
+        n_atoms, sparsity = self._sizes(signals, labels.default_atoms(signals.shape[1], self.sparsity))
+        alpha, beta = as_weight_or_auto(self.alpha, "alpha"), as_weight_or_auto(self.beta, "beta")
+        labels.assign(n_atoms, signals, alpha, beta)
+        return labels, sparsity
 
     def _stack(
         self, signals: FloatArray, labels: LabelTerms, steps: Steps, rng: np.random.Generator
@@ -85,6 +103,7 @@ class LabelledLearner(ClassifierMixin, DictionaryLearner):
             classifier = stacked[:, dim:] / labels.weights
         self.components_, self.sparsity_ = atoms.astype(signals.dtype), steps.sparsity
         self.classes_, self.atom_labels_ = labels.classes, labels.classes[labels.of_atoms]
+        self.alpha_, self.beta_ = labels.alpha, labels.beta
         self.W_ = np.ascontiguousarray(classifier.T)
 
     @property

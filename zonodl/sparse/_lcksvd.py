@@ -54,8 +54,9 @@ class LCKSVD(LabelledLearner):
         By default about twice the number of features, and at least four for each class.
     sparsity : int, optional
         A tenth of the number of features by default, and at least 1.
-    alpha, beta : float
-        The weights on Q and on H. They compete with the squared size of the signals.
+    alpha, beta : float or "auto"
+        The weights on Q and on H. Numbers compete with the squared size of the signals. ``"auto"`` gives the
+        two terms 16% and 4% of the signals' energy, so the units of X do not matter.
     refit : bool
         Finish with a ridge fit of A and W to the codes that ``predict`` will see, which are found without
         the labels. False keeps those of the joint training.
@@ -77,6 +78,8 @@ class LCKSVD(LabelledLearner):
     W_ : ndarray of shape (n_classes, n_atoms)
     classes_ : ndarray of shape (n_classes,)
     atom_labels_ : ndarray of shape (n_atoms,)
+    alpha_, beta_ : float
+        The weights used.
     objective_history_ : ndarray of shape (n_iter_,)
     sparsity_, n_iter_ : int
     best_iter_ : int
@@ -86,7 +89,7 @@ class LCKSVD(LabelledLearner):
     Examples
     --------
     >>> X, y = [[1, 0], [2, 0.1], [0, 1], [0.1, 3]], ["east", "east", "north", "north"]
-    >>> LCKSVD(2, 1, random_state=0).fit(X, y).predict([[0.2, 5]]).tolist()
+    >>> LCKSVD(2, 1).fit(X, y).predict([[0.2, 5]]).tolist()
     ['north']
     """
 
@@ -95,8 +98,8 @@ class LCKSVD(LabelledLearner):
         n_atoms: int | None = None,
         sparsity: int | None = None,
         *,
-        alpha: float = 16.0,
-        beta: float = 4.0,
+        alpha: float | str = "auto",
+        beta: float | str = "auto",
         refit: bool = True,
         keep_best: bool = True,
         update: str = "approximate",
@@ -105,7 +108,7 @@ class LCKSVD(LabelledLearner):
         solver: str | None = None,
         constraints: Mapping[str, Any] | None = None,
         n_jobs: int | None = None,
-        random_state: Any = None,
+        random_state: Any = 0,
     ) -> None:
         self.n_atoms = n_atoms
         self.sparsity = sparsity
@@ -124,16 +127,15 @@ class LCKSVD(LabelledLearner):
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         """Learn D, A and W from the rows of X and their labels."""
         signals, y = validate_data(self, X, y, dtype=FLOATS)
-        dim, labels = signals.shape[1], LabelTerms(np.asarray(y), self.alpha, self.beta)
-        n_atoms, sparsity = self._sizes(signals, labels.default_atoms(dim, self.sparsity))
-        labels.assign(n_atoms)
+        dim, (labels, sparsity) = signals.shape[1], self._label_terms(signals, y)
         steps, rng = self._steps(sparsity), self._generator()
         start, stacked = self._stack(signals, labels, steps, rng)
         best = _BestPass(start, signals, labels, steps) if self.keep_best and labels.weights.all() else None
         keep_norms = steps.constrained & {"codes", "atoms"}  # rescaling would break such constraints
         if keep_norms:
-            limits: dict[str, Any] = {"max_iter": self.max_iter, "tol": self.tol}
-            training = descend(start, stacked, Penalties(dim), steps, watch=best, **limits)[0]
+            training = descend(
+                start, stacked, Penalties(dim), steps, max_iter=self.max_iter, tol=self.tol, watch=best
+            )[0]
         else:
             training = self._train(normalized(start)[0], stacked, steps, rng, replace=False, watch=best)
         atoms, self.best_iter_ = (

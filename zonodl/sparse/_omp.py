@@ -13,7 +13,7 @@ from zonodl.sparse._checks import as_sparsity, as_weight
 from zonodl.sparse._pursuit import DOUBLE_FLOOR, SINGLE_FLOOR, NotFiniteError, pursue
 
 if TYPE_CHECKING:
-    from zonodl.sparse._programs import Constraints
+    from zonodl.sparse._constraints import Constraints
 
 
 def _without_copying(values: Any, name: str) -> NDArray[Any]:
@@ -32,7 +32,7 @@ def omp(
     Y: ArrayLike,
     sparsity: int | None = None,
     *,
-    tolerance: float | None = None,
+    residual_norm: float | None = None,
     order_recursive: bool = False,
     solver: str | None = None,
     constraints: Constraints | None = None,
@@ -53,7 +53,7 @@ def omp(
         Signals as columns.
     sparsity : int, optional
         The most atoms for one signal. A signal that is exact sooner gets fewer.
-    tolerance : float, optional
+    residual_norm : float, optional
         Stop once the residual's norm (not its square) is at most this. Give either limit, or both.
     order_recursive : bool
         Add the atom that leaves the smallest residual after the refit.
@@ -86,10 +86,10 @@ def omp(
     dim, n_atoms = D.shape
     if Y.ndim not in (1, 2) or len(Y) != dim:
         raise ValueError(f"Y has shape {Y.shape}; give signals as columns of length {dim}, like D's atoms.")
-    if sparsity is None and tolerance is None:
-        raise ValueError("Give a sparsity, a tolerance on the residual's norm, or both.")
+    if sparsity is None and residual_norm is None:
+        raise ValueError("Give a sparsity, a residual_norm, or both.")
     sparsity = n_atoms if sparsity is None else as_sparsity(sparsity, n_atoms)
-    tolerance = 0.0 if tolerance is None else as_weight(tolerance, "tolerance")
+    residual_norm = 0.0 if residual_norm is None else as_weight(residual_norm, "residual_norm")
     signals = Y.T if Y.ndim == 2 else Y[None]
     single = D.dtype == Y.dtype == np.float32
 
@@ -99,7 +99,7 @@ def omp(
                 D.T,
                 signals,
                 sparsity,
-                tolerance=tolerance,
+                residual_norm=residual_norm,
                 order_recursive=bool(order_recursive),
                 floor=SINGLE_FLOOR if single else DOUBLE_FLOOR,
                 n_jobs=n_jobs,
@@ -115,7 +115,7 @@ def omp(
             as_floats(D, "D").T,
             as_floats(Y, "Y").reshape(dim, -1).T,
             sparsity,
-            tolerance=tolerance,
+            residual_norm=residual_norm,
             order_recursive=order_recursive,
             solver=solver,
             constraints=constraints,

@@ -1,5 +1,6 @@
 """OMP in which every refit is a CVXPY problem."""
 
+from functools import cache
 from typing import Any
 
 import cvxpy as cp
@@ -8,13 +9,14 @@ import numpy as np
 from zonodl._core.arrays import FloatArray
 from zonodl._core.errors import InfeasibleError
 from zonodl._core.progress import progress_bar
-from zonodl.solvers import compile, solve
-from zonodl.solvers._compile import compilable
+from zonodl.solvers import NotCompilableError, compile, solve
+from zonodl.sparse._constraints import Constraints, in_units
 from zonodl.sparse._direct_pursuit import PIVOT_DOUBT
-from zonodl.sparse._programs import Constraints, least_squares_problem
+from zonodl.sparse._programs import least_squares_problem
 from zonodl.sparse._pursuit import Codes, normalized
 
 _ACCURACY = 1e-6  # of a solver's answer, for a unit signal and unit atoms
+_OCTAVES = 4  # signals share their problems with those whose norms fall in the same span of this width
 
 
 class Resolver:
@@ -23,7 +25,10 @@ class Resolver:
     def __init__(self, problem: cp.Problem, variable: str, solver: str | None) -> None:
         self.problem, self.variable, self.solver = problem, problem.var_dict[variable], solver
         self.parameters = problem.param_dict
-        self.compiled = compile(problem) if solver is None and compilable(problem) else None
+        try:
+            self.compiled = compile(problem) if solver is None else None
+        except NotCompilableError:
+            self.compiled = None
 
     def __call__(self, **values: Any) -> FloatArray:
         values = {name: value for name, value in values.items() if name in self.parameters}
@@ -36,37 +41,39 @@ class Resolver:
 
 
 class _ProgramPursuit:
-    """The problems are posed for unit atoms and a unit signal; only the user's constraints see true units."""
+    """The problems for signals of about one size, posed for unit atoms and in units of that size."""
 
-    def __init__(self, atoms: FloatArray, solver: str | None, constraints: Constraints | None) -> None:
+    def __init__(
+        self, atoms: FloatArray, size: float, solver: str | None, constraints: Constraints | None
+    ) -> None:
         self.atoms, norms = normalized(atoms)
         self.usable = norms > 0
-        self.inverse_norms = 1 / np.where(self.usable, norms, 1.0)
+        self.size, self.units = size, size / np.where(self.usable, norms, norms.max() or 1.0)
         n_atoms, dim = atoms.shape
-        units = cp.Parameter(n_atoms, name="units", value=np.ones(n_atoms))
-        rescaled = (lambda x: constraints(cp.multiply(units, x))) if callable(constraints) else constraints
 
         def fitter(D: FloatArray) -> Resolver:
-            problem = least_squares_problem(D, np.zeros(len(D)), [0], constraints=rescaled)
+            problem = least_squares_problem(
+                D, np.zeros(len(D)), [0], constraints=in_units(constraints, self.units)
+            )
             return Resolver(problem, "x", solver)
 
         self.refit = fitter(self.atoms.T)
         self.project = None if constraints is None else fitter(np.eye(n_atoms))
         self.most = dim if constraints is None else n_atoms
 
-    def _fit(self, signal: FloatArray, unused: FloatArray, units: FloatArray) -> FloatArray | None:
+    def _fit(self, signal: FloatArray, unused: FloatArray) -> FloatArray | None:
         try:
-            return self.refit(y=signal, unused=unused, units=units) * (1 - unused)
+            return self.refit(y=signal, unused=unused) * (1 - unused)
         except InfeasibleError:  # more atoms may yet satisfy the constraints
             return None
 
     def _scores(
-        self, signal: FloatArray, x: FloatArray, unused: FloatArray, units: FloatArray, order_recursive: bool
+        self, signal: FloatArray, x: FloatArray, unused: FloatArray, order_recursive: bool
     ) -> FloatArray:
         """Rate the unused atoms by the root of the error that a projected gradient step along each removes."""
         step = free = x + self.atoms @ (signal - x @ self.atoms)
         if self.project is not None:
-            step = self.project(y=free, unused=1.0 - self.usable, units=units)
+            step = self.project(y=free, unused=1.0 - self.usable)
         # Among steps that one bound cuts short, the steepest gains most. A solver's rounding gains nothing.
         held_back = np.maximum(step * (free - step), 0) * (np.abs(step) > _ACCURACY)
         scores: FloatArray = np.sqrt(step**2 + 2 * held_back) * unused
@@ -77,22 +84,22 @@ class _ProgramPursuit:
         return scores
 
     def code(
-        self, signal: FloatArray, norm: float, sparsity: int, tolerance: float, order_recursive: bool
+        self, signal: FloatArray, sparsity: int, residual_norm: float, order_recursive: bool
     ) -> FloatArray | None:
-        """Code a normalised signal, or return None if the constraints rule out every support tried."""
-        norm = norm or 1.0
-        units, unused = norm * self.inverse_norms, np.ones(len(self.atoms))
+        """Code a signal, or return None if the constraints rule out every support tried."""
+        signal, unused = signal / self.size, np.ones(len(self.atoms))
+        goal = max(residual_norm / self.size, _ACCURACY)
         nothing = np.zeros(len(self.atoms))
-        x = nothing if self.project is None else self._fit(signal, unused, units)
+        x = nothing if self.project is None else self._fit(signal, unused)
         for _ in range(min(sparsity, self.most)):
-            if x is not None and np.linalg.norm(signal - x @ self.atoms) <= max(tolerance / norm, _ACCURACY):
+            if x is not None and np.linalg.norm(signal - x @ self.atoms) <= goal:
                 break
-            scores = self._scores(signal, nothing if x is None else x, unused, units, order_recursive)
+            scores = self._scores(signal, nothing if x is None else x, unused, order_recursive)
             if scores.max() <= _ACCURACY:
                 break
             unused[scores.argmax()] = 0.0
-            x = self._fit(signal, unused, units)
-        return None if x is None else np.where(np.abs(x) > _ACCURACY / 10, x * units, 0.0)
+            x = self._fit(signal, unused)
+        return None if x is None else np.where(np.abs(x) > _ACCURACY / 10, x * self.units, 0.0)
 
 
 def pursue_with_programs(
@@ -100,17 +107,20 @@ def pursue_with_programs(
     signals: FloatArray,
     sparsity: int,
     *,
-    tolerance: float = 0.0,
+    residual_norm: float = 0.0,
     order_recursive: bool = False,
     solver: str | None = None,
     constraints: Constraints | None = None,
 ) -> Codes:
     """Code the rows of ``signals`` with the rows of ``atoms``, one CVXPY problem for each step."""
-    pursuit = _ProgramPursuit(atoms, solver, constraints)
+    norms = normalized(signals)[1]
+    logs = np.log2(np.where(norms > 0, norms, norms.max(initial=0.0) or 1.0))
+    sizes = np.exp2(_OCTAVES * np.round(logs / _OCTAVES))
+    pursuit_for = cache(lambda size: _ProgramPursuit(atoms, size, solver, constraints))
     values, indices = [np.empty(0)], [np.empty(0, np.int64)]
     with progress_bar(len(signals), "Coding signals") as bar:
-        for number, (signal, norm) in enumerate(zip(*normalized(signals), strict=True)):
-            x = pursuit.code(signal, norm, sparsity, tolerance, order_recursive)
+        for number, (signal, size) in enumerate(zip(signals, sizes, strict=True)):
+            x = pursuit_for(size).code(signal, sparsity, residual_norm, order_recursive)
             if x is None:
                 raise InfeasibleError(
                     f"The pursuit found no code for signal {number} that meets the constraints with "

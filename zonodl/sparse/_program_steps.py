@@ -9,9 +9,10 @@ from scipy.sparse import csr_array
 from zonodl._core.arrays import FloatArray
 from zonodl._core.errors import InfeasibleError
 from zonodl.solvers import solve
+from zonodl.sparse._constraints import Constraints, in_units
 from zonodl.sparse._graphs import laplacian_of
 from zonodl.sparse._program_pursuit import Resolver, pursue_with_programs
-from zonodl.sparse._programs import Constraints, atom_problem, laplacian_problem, ridge_problem
+from zonodl.sparse._programs import atom_problem, laplacian_problem, ridge_problem
 from zonodl.sparse._pursuit import Codes
 from zonodl.sparse._steps import Steps
 from zonodl.sparse._updates import AtomSolver, Rule, alternating_rule
@@ -38,7 +39,7 @@ class ProgramSteps(Steps):
             atoms,
             signals,
             self.sparsity,
-            tolerance=self.tolerance,
+            residual_norm=self.residual_norm,
             order_recursive=self.order_recursive,
             solver=self.solver,
             constraints=self.constraints.get("codes"),
@@ -74,9 +75,11 @@ class ProgramSteps(Steps):
     def ridge(self, codes: csr_array, targets: FloatArray, ridge: float) -> FloatArray:
         if self._closed_form("classifier"):
             return super().ridge(codes, targets, ridge)
-        problem = ridge_problem(codes.T, targets.T, ridge, constraints=self.constraints.get("classifier"))
+        size = np.abs(codes.data).max(initial=0.0) or 1.0
+        constraints = in_units(self.constraints.get("classifier"), 1 / size)
+        problem = ridge_problem(codes.T / size, targets.T, ridge / size**2, constraints=constraints)
         solve(problem, solver=self.solver)
-        return np.array(problem.var_dict["M"].value).T
+        return np.array(problem.var_dict["M"].value).T / size
 
     def laplacian(self, atoms: FloatArray, gamma: float, mu: float) -> FloatArray:
         if self._closed_form("laplacian"):

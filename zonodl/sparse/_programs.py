@@ -3,31 +3,13 @@
 Variables and parameters are named, so ``problem.var_dict`` and ``problem.param_dict`` reach them.
 """
 
-from collections.abc import Callable, Iterable
-from typing import TypeAlias
-
 import cvxpy as cp
 import numpy as np
 from numpy.typing import ArrayLike
 
 from zonodl._core.arrays import FloatArray, as_matrix, as_vector
 from zonodl.sparse._checks import as_laplacian, as_weight
-
-Constraints: TypeAlias = Callable[[cp.Expression], cp.Constraint | Iterable[cp.Constraint]]
-
-
-def own_constraints(constraints: Constraints | None, variable: cp.Expression) -> list[cp.Constraint]:
-    """Call the user's function on a variable, and check what it returns."""
-    if constraints is None:
-        return []
-    advice = "give a function that returns CVXPY constraints, such as lambda x: [x >= 0]."
-    if not callable(constraints):
-        raise ValueError(f"constraints is {constraints!r:.80}; {advice}")
-    made = constraints(variable)
-    added = list(made) if isinstance(made, Iterable) else [made]
-    if not all(isinstance(constraint, cp.Constraint) for constraint in added):
-        raise ValueError(f"The constraints function returned {made!r:.80}; {advice}")
-    return added
+from zonodl.sparse._constraints import Constraints, own_constraints
 
 
 def _coding_parts(D: ArrayLike, y: ArrayLike) -> tuple[FloatArray, cp.Variable, cp.Parameter]:
@@ -76,7 +58,7 @@ def l1_problem(
     y: ArrayLike,
     *,
     penalty: float | None = None,
-    tolerance: float | None = None,
+    residual_norm: float | None = None,
     constraints: Constraints | None = None,
 ) -> cp.Problem:
     r"""Relax sparse coding to a convex problem in the :math:`\ell_1` norm.
@@ -88,8 +70,8 @@ def l1_problem(
     y : array_like of shape (dim,)
     penalty : float, optional
         Minimise :math:`\|y - Dx\|^2 + \text{penalty} \, \|x\|_1`, the lasso.
-    tolerance : float, optional
-        Minimise :math:`\|x\|_1` subject to :math:`\|y - Dx\| \le \text{tolerance}`.
+    residual_norm : float, optional
+        Minimise :math:`\|x\|_1` subject to :math:`\|y - Dx\| \le r`, for this :math:`r`.
         With neither option the fit is exact, which is basis pursuit.
     constraints : callable, optional
         Maps ``x`` to a list of further constraints.
@@ -108,12 +90,12 @@ def l1_problem(
     atoms, x, signal = _coding_parts(D, y)
     residual, added = signal - atoms @ x, own_constraints(constraints, x)
     if penalty is not None:
-        if tolerance is not None:
-            raise ValueError("Give a penalty or a tolerance, not both.")
+        if residual_norm is not None:
+            raise ValueError("Give a penalty or a residual_norm, not both.")
         lasso = cp.sum_squares(residual) + as_weight(penalty, "penalty") * cp.norm1(x)
         return cp.Problem(cp.Minimize(lasso), added)
-    radius = 0.0 if tolerance is None else as_weight(tolerance, "tolerance")
-    fit = cp.norm(residual) <= radius if radius else residual == 0
+    radius = 0.0 if residual_norm is None else as_weight(residual_norm, "residual_norm")
+    fit = cp.norm(residual) <= radius if radius else atoms @ x == signal
     return cp.Problem(cp.Minimize(cp.norm1(x)), [fit, *added])
 
 

@@ -1,5 +1,7 @@
 """Running the OMP kernels over blocks of signals. Atoms and signals are rows here."""
 
+from contextlib import nullcontext
+from math import ceil
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,14 +13,15 @@ from zonodl._core.blas import serial_blas
 from zonodl._core.jit import kernel, simd_kernel
 from zonodl._core.parallel import thread_map
 from zonodl._core.progress import progress_bar
-from zonodl.sparse._direct_pursuit import pursue_directly
-from zonodl.sparse._gram_pursuit import DECLINED, MAX_ATOMS, GramPursuit
+from zonodl.sparse._direct_pursuit import DirectPursuit, StepRule
+from zonodl.sparse._gram_pursuit import DECLINED, MAX_ATOMS, SHARED_WORK, GramPursuit
 
 DOUBLE_FLOOR = 1e-13  # a residual this small, relative to its signal, is rounding
 SINGLE_FLOOR = 4e-7
 
-_BLOCK_ENTRIES = 2**18
-_BLOCKS_PER_UPDATE = 256
+_LEAST_ENERGY = 1e-280  # sums of squares beyond this, or its inverse, may have left the range of a float
+_FEW = 64  # signals; fewer stay in one block, and leave the threads to BLAS
+_LONG_WORK = 2**32
 
 
 class NotFiniteError(ValueError):
@@ -44,33 +47,41 @@ class Codes(NamedTuple):
 
 @simd_kernel
 def _normalize(rows: FloatArray, norms: FloatArray) -> bool:
+    """Scale the rows to norm one, and say whether all could be. The others are left, with a norm of zero."""
+    complete = True
     for i in range(len(rows)):
-        energy, peak = 0.0, 1.0
+        energy = 0.0
         for t in range(rows.shape[1]):
-            energy += rows[i, t] ** 2
-        if not 1e-280 < energy < 1e280:  # the squares left the range of a float
-            energy, peak = 0.0, 1e-300
+            energy += rows[i, t] * rows[i, t]
+        if _LEAST_ENERGY < energy < 1 / _LEAST_ENERGY:
+            norms[i] = np.sqrt(energy)
+            scale = 1.0 / norms[i]
             for t in range(rows.shape[1]):
-                peak = max(peak, abs(rows[i, t]))
-            for t in range(rows.shape[1]):
-                rows[i, t] /= peak
-                energy += rows[i, t] ** 2
-        norm = np.sqrt(energy)
-        norms[i] = norm * peak
-        if not norms[i] < np.inf:
-            return False
-        scale = 1.0 / norm if norm else 0.0
-        for t in range(rows.shape[1]):
-            rows[i, t] *= scale
-    return True
+                rows[i, t] *= scale
+        else:
+            norms[i], complete = 0.0, False
+    return complete
 
 
 def normalized(rows: NDArray[Any]) -> tuple[FloatArray, FloatArray]:
     """Return a float64 copy whose rows have norm one, or stay zero, and the norms that they had."""
     units, norms = np.array(rows, np.float64, order="C"), np.empty(len(rows))
     if not _normalize(units, norms):
-        raise NotFiniteError("The norm of an atom or a signal is not finite; rescale the data.")
+        extreme = np.flatnonzero(norms == 0)
+        with np.errstate(over="ignore"):
+            norms[extreme] = np.hypot.reduce(units[extreme], axis=1, initial=0.0)
+        if not np.isfinite(norms).all():
+            raise NotFiniteError("The norm of an atom or a signal is not finite; rescale the data.")
+        extreme = extreme[norms[extreme] > 0]
+        units[extreme] /= norms[extreme, None]
     return units, norms
+
+
+@kernel
+def _set_goals(norms: FloatArray, residual_norm: float, floor: float, goals: FloatArray) -> None:
+    for i in range(len(norms)):
+        goal = residual_norm / norms[i] if norms[i] > residual_norm else np.inf
+        goals[i] = goal if goal > floor else floor
 
 
 @kernel
@@ -104,61 +115,40 @@ def _pack(
 
 
 class _Pursuit:
-    """A dictionary prepared for one of the two kernels."""
+    """A dictionary prepared for the direct kernel and, with enough signals to pay for it, the Gram kernel."""
 
     def __init__(
-        self, atoms: NDArray[Any], n_signals: int, sparsity: int, order_recursive: bool, floor: float
+        self, atoms: NDArray[Any], rule: StepRule, residual_norm: float, use_gram: bool, n_jobs: int | None
     ) -> None:
-        n_atoms, dim = atoms.shape
-        self.sparsity, self.order_recursive, self.floor = min(sparsity, dim), order_recursive, floor
-        self.use_gram = n_atoms <= MAX_ATOMS and n_signals * self.sparsity >= max(n_atoms // 2, 64)
-        self.direct_block = max(1, 8 * _BLOCK_ENTRIES // (n_atoms + 2 * self.sparsity * dim))
-        self.block = self.direct_block
-        if self.use_gram or not self._borrow(atoms):
-            self.atoms, self.norms = normalized(atoms)
-            self.inverse_norms = np.ones(n_atoms)
+        # Use the caller's atoms as they are, if their scale allows: a copy costs as much as one signal.
+        borrow = not use_gram and atoms.flags.forc
+        if borrow:
+            atoms = atoms.astype(np.float64, copy=False)
+            energies = np.einsum("ij,ij->i", atoms, atoms)
+            borrow = energies.min() > _LEAST_ENERGY and energies.max() < 1 / _LEAST_ENERGY
+        atoms, self.norms = (atoms, np.sqrt(energies)) if borrow else normalized(atoms)
+        self.direct = DirectPursuit(atoms, 1 / self.norms if borrow else np.ones(len(atoms)), rule)
+        self.gram = GramPursuit(atoms, rule, n_jobs) if use_gram else None
+        self.block, self.floor, self.residual_norm = (
+            (self.gram or self.direct).block,
+            rule.floor,
+            residual_norm,
+        )
 
-    def _borrow(self, atoms: NDArray[Any]) -> bool:
-        """Use the caller's atoms as they are, if their scale allows: a copy costs as much as one signal."""
-        self.atoms = atoms.astype(np.float64, copy=False)
-        self.norms = np.sqrt(np.einsum("ij,ij->i", self.atoms, self.atoms))
-        if not (self.atoms.flags.forc and self.norms.min() > 1e-140 and self.norms.max() < 1e140):
-            return False
-        self.inverse_norms = 1 / self.norms
-        return True
-
-    def build_gram(self) -> None:
-        self.gram = GramPursuit(self.atoms)
-        self.block = max(128, _BLOCK_ENTRIES // (self.gram.width + 2 * self.atoms.shape[1]))
-
-    def _directly(self, units: FloatArray, goals: FloatArray) -> tuple[Any, ...]:
-        options = self.floor, self.order_recursive, self.sparsity
-        return pursue_directly(self.atoms, self.inverse_norms, units, goals, *options)
-
-    def _with_gram(self, units: FloatArray, goals: FloatArray) -> tuple[Any, ...]:
-        supports, values, counts = self.gram(units, goals, self.floor, self.order_recursive, self.sparsity)
-        declined = np.flatnonzero(counts == DECLINED)
-        for start in range(0, len(declined), self.direct_block):
-            rows = declined[start : start + self.direct_block]
-            supports[rows], values[rows], counts[rows] = self._directly(units[rows], goals[rows])
-        return supports, values, counts
-
-    def code(self, signals: NDArray[Any], tolerance: float) -> tuple[Any, ...]:
+    def code(self, signals: NDArray[Any]) -> tuple[Any, ...]:
         """Return the packed coefficients and atoms of one block, and each signal's count of them."""
         units, norms = normalized(signals)
         goals = np.empty(len(norms))
-        _set_goals(norms, tolerance, self.floor, goals)
-        supports, values, counts = (self._with_gram if self.use_gram else self._directly)(units, goals)
+        _set_goals(norms, self.residual_norm, self.floor, goals)
+        supports, values, counts = (self.gram or self.direct)(units, goals)
+        declined = (counts == DECLINED).nonzero()[0] if self.gram else ()
+        for start in range(0, len(declined), self.direct.block):
+            rows = declined[start : start + self.direct.block]
+            supports[rows], values[rows], counts[rows] = self.direct(units[rows], goals[rows])
         total = counts.sum()
         packed_values, packed_indices = np.empty(total), np.empty(total, np.int32)
         total = _pack(supports, values, counts, norms, self.norms, self.floor, packed_values, packed_indices)
         return packed_values[:total], packed_indices[:total], counts
-
-
-@kernel
-def _set_goals(norms: FloatArray, tolerance: float, floor: float, goals: FloatArray) -> None:
-    for i in range(len(norms)):
-        goals[i] = max(tolerance / norms[i], floor) if norms[i] > tolerance else np.inf
 
 
 def pursue(
@@ -166,43 +156,38 @@ def pursue(
     signals: NDArray[Any],
     sparsity: int,
     *,
-    tolerance: float = 0.0,
+    residual_norm: float = 0.0,
     order_recursive: bool = False,
     floor: float = DOUBLE_FLOOR,
     n_jobs: int | None = None,
 ) -> Codes:
     """Code the rows of ``signals`` with the rows of ``atoms``. The shapes and options must be valid."""
-    n_signals = len(signals)
-    pursuit = _Pursuit(atoms, n_signals, sparsity, order_recursive, floor)
-    if not pursuit.use_gram and n_signals <= pursuit.block:
-        values, indices, counts = pursuit.code(signals, tolerance)
-    else:
-        with serial_blas():
-            if pursuit.use_gram:
-                pursuit.build_gram()
-            values, indices, counts = _code_blocks(pursuit, signals, tolerance, n_jobs)
+    (n_atoms, dim), n_signals = atoms.shape, len(signals)
+    rule = StepRule(min(sparsity, dim), order_recursive, floor)
+    use_gram = n_atoms <= MAX_ATOMS and n_signals * rule.sparsity >= max(n_atoms // 2, _FEW)
+    work = n_signals * n_atoms * (dim + 16 * rule.sparsity)  # in multiplications of a matrix product
+    with serial_blas() if use_gram or n_signals >= _FEW else nullcontext():
+        pursuit = _Pursuit(atoms, rule, residual_norm, use_gram, n_jobs)
+        if n_signals <= pursuit.block and (work <= SHARED_WORK or n_signals < _FEW):
+            values, indices, counts = pursuit.code(signals)
+        else:
+            values, indices, counts = _code_blocks(pursuit, signals, n_jobs, long=work > _LONG_WORK)
     starts = np.zeros(n_signals + 1, np.int32 if len(values) < 2**31 else np.int64)
     counts.cumsum(out=starts[1:])
     return Codes(values, indices, starts)
 
 
 def _code_blocks(
-    pursuit: _Pursuit, signals: NDArray[Any], tolerance: float, n_jobs: int | None
+    pursuit: _Pursuit, signals: NDArray[Any], n_jobs: int | None, *, long: bool
 ) -> list[NDArray[Any]]:
-    def code(block: NDArray[Any]) -> tuple[Any, ...]:
-        return pursuit.code(block, tolerance)
+    pairs = ceil(len(signals) / (2 * pursuit.block))  # an even number shares better among threads
+    size = ceil(len(signals) / (2 * pairs))
 
-    if len(signals) <= pursuit.block:
-        return list(code(signals))
-    count = -(-len(signals) // pursuit.block)
-    blocks = np.array_split(signals, count + count % 2)  # an even number shares better among threads
-    if len(blocks) <= _BLOCKS_PER_UPDATE:
-        parts = thread_map(code, blocks, n_jobs=n_jobs)
-    else:
-        parts = []
-        with progress_bar(len(signals), "Coding signals") as bar:
-            for start in range(0, len(blocks), _BLOCKS_PER_UPDATE):
-                group = blocks[start : start + _BLOCKS_PER_UPDATE]
-                parts += thread_map(code, group, n_jobs=n_jobs)
-                bar.update(sum(map(len, group)))
+    def code(start: int) -> tuple[Any, ...]:
+        part = pursuit.code(signals[start : start + size])
+        bar.update(len(part[-1]))
+        return part
+
+    with progress_bar(len(signals), "Coding signals", show=long) as bar:
+        parts = thread_map(code, range(0, len(signals), size), n_jobs=n_jobs)
     return [np.concatenate(arrays) for arrays in zip(*parts, strict=True)]

@@ -18,7 +18,7 @@ class Steps:
 
     sparsity: int
     exact: bool = False
-    tolerance: float = 0.0
+    residual_norm: float = 0.0
     order_recursive: bool = False
     n_jobs: int | None = None
 
@@ -30,14 +30,14 @@ class Steps:
     @property
     def price(self) -> float:
         """The error that a nonzero counts for. When coding stops on the residual, progress is fewer of them."""
-        return self.tolerance**2
+        return self.residual_norm**2
 
     def code(self, atoms: FloatArray, signals: FloatArray) -> Codes:
         return pursue(
             atoms,
             signals,
             min(self.sparsity, len(atoms)),
-            tolerance=self.tolerance,
+            residual_norm=self.residual_norm,
             order_recursive=self.order_recursive,
             n_jobs=self.n_jobs,
         )

@@ -12,7 +12,9 @@ from zonodl._core.progress import progress_bar
 from zonodl.sparse._pursuit import normalized
 from zonodl.sparse._replacement import replace_atoms, tangles
 from zonodl.sparse._steps import Steps
-from zonodl.sparse._updates import Fit, residuals_of
+from zonodl.sparse._updates import Fit, energy_of, residuals_of
+
+EXACT_FIT = 1e-24  # an error this far below the signals' energy is rounding
 
 _USES_PER_BATCH = 24
 _UPDATES_PER_REPLACEMENT = 4
@@ -99,7 +101,7 @@ def train(
 ) -> Training:
     """Improve the atoms by K-SVD. The history holds each pass's squared error, right after coding."""
     atoms, rule = atoms.copy(), steps.rule(atoms.shape[1])
-    exact_fit = 1e-24 * float(np.einsum("ij,ij->", signals, signals, dtype=np.float64))
+    exact_fit = EXACT_FIT * energy_of(signals)
     pass_length = max(1, len(signals) // default_batch_size(len(atoms), steps.sparsity))
     history: list[float] = []
     best, best_cost = atoms, np.inf

@@ -97,6 +97,11 @@ def _approximate_sweep(
             atoms[j, t] = new[t]
 
 
+def energy_of(signals: FloatArray) -> float:
+    """Return the sum of the squares, in float64 whatever their type."""
+    return float(np.einsum("ij,ij->", signals, signals, dtype=np.float64))
+
+
 def residuals_of(atoms: FloatArray, signals: FloatArray, codes: Codes) -> tuple[FloatArray, float]:
     """Return what the codes leave of the signals, and the sum of its squares."""
     residuals = np.array(signals, np.float64, order="C")
