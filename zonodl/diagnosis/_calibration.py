@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 import numpy as np
 from scipy.optimize import minimize_scalar
-from scipy.special import chdtrc, fdtrc, softmax
+from scipy.special import chdtrc, fdtrc
 
 from .._core.arrays import BoolArray, FloatArray, IntArray
-from ._signatures import ROWS_PER_SENSOR, Noise
+from ._signatures import ROWS_PER_SENSOR, Noise, ranks_within
 
 _FOLDS = 4
 _ENOUGH_ROWS = 4000
@@ -17,12 +17,8 @@ _SCORE_ENTRIES = 500_000
 
 def folds(faults: IntArray) -> Iterator[BoolArray]:
     """Yield masks of rows to hold out, until there are enough. Each leaves every fault some rows."""
-    order = np.argsort(faults, kind="stable")
-    counts = np.bincount(faults)
-    ranks = np.empty(len(faults), dtype=np.int64)
-    ranks[order] = np.arange(len(faults)) - np.repeat(np.cumsum(counts) - counts, counts)
     # Neighbouring rows stay together, since they may be a mirrored pair. The shift varies the sizes held out.
-    fold = np.where(counts[faults] > 2, (ranks // 2 + faults) % _FOLDS, -1)
+    fold = np.where(np.bincount(faults)[faults] > 2, (ranks_within(faults) // 2 + faults) % _FOLDS, -1)
     for index in range(_FOLDS):
         if np.count_nonzero((fold >= 0) & (fold < index)) < _ENOUGH_ROWS and (fold == index).any():
             yield fold == index
@@ -34,10 +30,12 @@ def fit_temperature(scores: FloatArray, faults: IntArray) -> float:
         return 1.0
     rows = np.random.default_rng(0).permutation(len(faults))[: max(_SCORE_ENTRIES // scores.shape[1], 1000)]
     scores, truth = scores[rows], (np.arange(len(rows)), faults[rows])
+    scores = scores - scores.max(axis=1, keepdims=True)
     stray = 1 / (len(rows) * scores.shape[1])  # so that one wild row cannot flatten all the others
 
     def loss(log_temperature: float) -> float:
-        return float(-np.log(softmax(scores / np.exp(log_temperature), axis=1)[truth] + stray).mean())
+        odds = np.exp(np.maximum(scores / np.exp(log_temperature), -50.0))  # exp is slow where it underflows
+        return float(-np.log(odds[truth] / odds.sum(axis=1) + stray).mean())
 
     start = min(np.arange(0, _MAX_LOG_TEMPERATURE), key=loss)
     best = minimize_scalar(loss, bounds=(max(start - 1, 0), start + 1), options={"xatol": 0.02}).x

@@ -8,7 +8,7 @@ from scipy.special import logsumexp
 
 from .._core.arrays import FloatArray, IntArray
 from ._calibration import folds
-from ._signatures import by_fault
+from ._signatures import by_fault, unit_rows
 
 # A last coordinate of this many noise deviations makes an atom prefer residuals of about its own size.
 _SIZE_COORDINATE = 3.0
@@ -104,5 +104,4 @@ class LabelledDictionary:
         from ..sparse import omp
 
         labels = np.asarray(omp(self.D, residuals.T, int(self.sparsity)).T @ self.W.T)
-        lengths = np.linalg.norm(labels, axis=1, keepdims=True)
-        return np.asarray(_SHARPNESS * labels / np.where(lengths > 0, lengths, 1))
+        return _SHARPNESS * unit_rows(labels)

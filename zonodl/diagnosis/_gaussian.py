@@ -9,7 +9,7 @@ from scipy.special import chdtri
 from .._core.arrays import FloatArray, IntArray
 from .._core.errors import LimitError
 from ._calibration import folds
-from ._signatures import Rays, by_fault, scatter_off_rays
+from ._signatures import Rays, by_fault, fault_means, ranks_within, scatter_off_rays
 
 MAX_COVARIANCE_ENTRIES = 50_000_000
 _SHRINKAGES = (0.0, 0.003, 0.03, 0.2, 0.5, 0.75, 0.9, 1.0)
@@ -43,18 +43,18 @@ class GaussianModel:
         variances, axes = np.linalg.eigh((1 - shrinkage) * scatters + shrinkage * targets)
         variances = np.maximum(variances, 1.0)
         longest, axis = variances[:, -1].copy(), axes[:, :, -1]
-        sizes = np.einsum("ij,ij->i", white - means[faults], axis[faults]) / np.sqrt(longest)[faults]
+        sizes = np.vecdot(white - means[faults], axis[faults]) / np.sqrt(longest)[faults]
         # A uniform variable has an excess kurtosis of -1.2, and one with a share f of the variance, -1.2 f^2.
         kurtosis = np.mean(sizes**4) / (np.mean(sizes**2) ** 2 or 1.0) - 3
         flatness = min(np.sqrt(max(-kurtosis, 0) / 1.2), _MAX_FLATNESS)
         spread = np.minimum(flatness * longest, longest - 1)
         variances[:, -1] -= spread
         covariances = (axes * variances[:, None]) @ axes.mT
-        small = [
-            rows[np.argsort(rows @ mean)[: -(-len(rows) // 3)]].mean(axis=0)
-            for rows, mean in zip(by_fault(white, faults), means, strict=True)
-        ]
-        return cls(means, axis * np.sqrt(spread)[:, None], covariances, np.array(small), np.bincount(faults))
+        counts = np.bincount(faults)
+        third = -(-counts // 3)
+        smallest = ranks_within(faults, np.vecdot(white, means[faults])) < third[faults]
+        small = fault_means(white, faults, smallest * (counts / third)[faults])
+        return cls(means, axis * np.sqrt(spread)[:, None], covariances, small, counts)
 
     def scores(self, white: FloatArray, noise_left: FloatArray | None = None) -> FloatArray:
         """Return log-likelihoods, up to a constant per row, for noise of the given whitened variances."""
@@ -162,12 +162,9 @@ def choose_shrinkage(white: FloatArray, faults: IntArray) -> float:
 
 def _moments(white: FloatArray, faults: IntArray) -> tuple[FloatArray, FloatArray, FloatArray]:
     """Return each fault's mean and covariance, and the covariance that pooled noise about its ray gives."""
-    n_faults, n_sensors = int(faults.max()) + 1, white.shape[1]
-    means, scatters = np.empty((n_faults, n_sensors)), np.empty((n_faults, n_sensors, n_sensors))
-    for fault, rows in enumerate(by_fault(white, faults)):
-        means[fault] = rows.mean(axis=0)
-        deviations = rows - means[fault]
-        scatters[fault] = deviations.T @ deviations / max(len(rows) - 1, 1)
+    means = fault_means(white, faults)
+    blocks = by_fault(white - means[faults], faults)
+    scatters = np.array([rows.T @ rows / max(len(rows) - 1, 1) for rows in blocks])
     rays = Rays.fit(white, faults)
     pooled, d = scatter_off_rays(white, faults, rays), rays.directions
     excess = np.maximum(np.einsum("ci,cij,cj->c", d, scatters - pooled, d), 0)

@@ -14,26 +14,37 @@ from .._core.jit import kernel
 
 
 @kernel
-def _overlap(ii: float, jj: float, ij: float, mi: float, mj: float, vi: float, vj: float) -> float:
-    area = max(ii * jj - ij * ij, 0.0)
-    determinant = 1 + 0.5 * (vi * ii + vj * jj) + 0.25 * vi * vj * area
-    gap = max(mi * mi * ii + mj * mj * jj - 2 * mi * mj * ij, 0.0)
-    distance = (gap + 0.5 * area * (vi * mj * mj + vj * mi * mi)) / determinant
-    return math.exp(-0.25 * distance) * math.sqrt((1 + vi * ii) * (1 + vj * jj)) / determinant
+def _decay(x: float) -> float:
+    """Return exp(-x) for x >= 0, as a Taylor polynomial to the power 1024. Calling exp would stop vectorising."""
+    t = min(x, 600.0) / -1024
+    value = 1 + t * (1 + t * (1 / 2 + t * (1 / 6 + t * (1 / 24 + t * (1 / 120 + t * (1 / 720))))))
+    for _ in range(10):
+        value *= value
+    return value
 
 
 @kernel
-def _fill_overlaps(gram: FloatArray, m: FloatArray, v: FloatArray, out: FloatArray) -> None:
+def _overlap(ii: float, jj: float, ij: float, mi: float, mj: float, vi: float, vj: float) -> float:
+    area = max(ii * jj - ij * ij, 0.0)
+    inverse = 1 / (1 + 0.5 * (vi * ii + vj * jj) + 0.25 * vi * vj * area)
+    gap = max(mi * mi * ii + mj * mj * jj - 2 * mi * mj * ij, 0.0)
+    distance = (gap + 0.5 * area * (vi * mj * mj + vj * mi * mi)) * inverse
+    return _decay(0.25 * distance) * math.sqrt((1 + vi * ii) * (1 + vj * jj)) * inverse
+
+
+@kernel
+def _fill_overlaps(gram: FloatArray, own: FloatArray, m: FloatArray, v: FloatArray, out: FloatArray) -> None:
     for i in range(len(m)):
+        ii, mi, vi = own[i], m[i], v[i]
+        for j in range(len(m)):
+            out[i, j] = _overlap(ii, own[j], gram[i, j], mi, m[j], vi, v[j])
         out[i, i] = 0.0
-        for j in range(i):
-            out[i, j] = out[j, i] = _overlap(gram[i, i], gram[j, j], gram[i, j], m[i], m[j], v[i], v[j])
 
 
 def overlaps(gram: FloatArray, means: FloatArray, variances: FloatArray) -> FloatArray:
     """Return the overlap, from 0 to 1, of each two faults, with zeros on the diagonal."""
     out = np.empty(gram.shape)
-    _fill_overlaps(gram, means, variances, out)
+    _fill_overlaps(gram, gram.diagonal().copy(), means, variances, out)
     return out
 
 
@@ -47,24 +58,17 @@ def scan_candidates(
     news: FloatArray,
     out: FloatArray,
 ) -> None:
-    """Write the mean of ``log(1 + weighted overlaps with rivals)`` after adding each row of ``news``."""
-    n_faults, n_rivals = rivals.shape
-    own = np.empty(n_faults)
-    shared = np.empty((n_faults, n_rivals))
-    for i in range(n_faults):  # gathered once, because the Gram matrix does not fit in the cache
-        own[i] = gram[i, i]
-        for r in range(n_rivals):
-            shared[i, r] = gram[i, rivals[i, r]]
-    for k in range(len(news)):
-        w = news[k]
-        total = 0.0
-        for i in range(n_faults):
-            ii = own[i] + w[i] * w[i]
-            crowd = 0.0
-            for r in range(n_rivals):
-                if weights[i, r] > 0:
-                    j = rivals[i, r]
-                    jj, ij = own[j] + w[j] * w[j], shared[i, r] + w[i] * w[j]
-                    crowd += weights[i, r] * _overlap(ii, jj, ij, m[i], m[j], v[i], v[j])
-            total += math.log1p(crowd)
-        out[k] = total / n_faults
+    """Add to ``out`` the mean of ``log(1 + weighted overlaps with rivals)`` with each column of ``news``."""
+    n_faults, n_candidates = news.shape
+    crowd = np.empty(n_candidates)
+    for i in range(n_faults):
+        for k in range(n_candidates):
+            crowd[k] = 0.0
+        for r in range(rivals.shape[1]):
+            j, weight = rivals[i, r], weights[i, r]
+            ii, jj, ij, mi, mj, vi, vj = gram[i, i], gram[j, j], gram[i, j], m[i], m[j], v[i], v[j]
+            for k in range(n_candidates):
+                a, b = news[i, k], news[j, k]
+                crowd[k] += weight * _overlap(ii + a * a, jj + b * b, ij + a * b, mi, mj, vi, vj)
+        for k in range(n_candidates):
+            out[k] += math.log1p(crowd[k]) / n_faults

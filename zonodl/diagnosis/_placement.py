@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from .._core.arrays import FloatArray, IntArray, as_matrix, as_vector
 from .._core.errors import LimitError
 from ._rules import PlacementRules, as_columns, as_distances, joint_problem
-from ._signatures import Noise, by_fault, number_faults
+from ._signatures import Noise, by_fault, fault_means, number_faults
 
 if TYPE_CHECKING:
     from ._rules import Constraints
@@ -233,7 +233,7 @@ def pair_separations(
             "Use the separation search."
         )
     deviations = np.linalg.norm(Noise.estimate(R, faults, quiet, noise_floor).root, axis=0)
-    means = np.array([rows.mean(axis=0) for rows in by_fault(R, faults)]) / deviations
+    means = fault_means(R, faults) / deviations
     first, second = np.triu_indices(count, 1)
     separations = (means[first] - means[second]) ** 2
     return np.asarray(separations[separations.sum(axis=1) >= 1])

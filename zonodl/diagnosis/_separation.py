@@ -64,16 +64,13 @@ class Separation:
         # What a candidate adds is the part of its signal, over that of its noise, that the others miss.
         variances = self.covariance.diagonal()[candidates]
         unexplained = np.maximum(variances - (regression**2).sum(axis=0), 1e-14 * variances)
-        news = np.ascontiguousarray(
-            (self.signatures[candidates] - regression.T @ white) / np.sqrt(unexplained)[:, None]
-        )
+        news = (self.signatures[candidates] - regression.T @ white) / np.sqrt(unexplained)[:, None]
         rivals, weights = self._rivals(gram)
-        out = np.empty(len(candidates))
+        out = np.zeros(len(candidates))
 
         def fill(part: slice) -> None:
-            scan_candidates(
-                gram, self.rays.means, self.rays.variances, rivals, weights, news[part], out[part]
-            )
+            columns = np.ascontiguousarray(news[part].T)
+            scan_candidates(gram, self.rays.means, self.rays.variances, rivals, weights, columns, out[part])
 
         size = max(-(-len(candidates) // thread_count()), _ALL_RIVALS)
         thread_map(fill, [slice(start, start + size) for start in range(0, len(candidates), size)])

@@ -6,11 +6,13 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+from scipy.sparse import csc_array
 from scipy.special import chdtri
 
 from .._core.arrays import BoolArray, FloatArray, IntArray, as_vector
 
 _FLOOR_UNMEASURED, _FLOOR_MEASURED = 1e-3, 2e-4  # without and with healthy residuals to show the noise
+_ROUNDING = 1e-13
 _NOISE_ROUNDS, _NOISE_WORK = 60, 3e10
 _POWER_STEPS = 4
 _NOISY_PAIRS = 32
@@ -36,6 +38,19 @@ def by_fault(samples: FloatArray, faults: IntArray) -> Iterator[FloatArray]:
         yield samples[rows]
 
 
+def fault_means(samples: FloatArray, faults: IntArray, weights: FloatArray | float = 1.0) -> FloatArray:
+    """Return the mean of each fault's samples, each multiplied by its weight."""
+    shares = weights / np.bincount(faults)[faults]
+    return np.asarray(csc_array((shares, faults, np.arange(len(faults) + 1))) @ samples)
+
+
+def ranks_within(faults: IntArray, *keys: FloatArray) -> IntArray:
+    """Number each fault's rows from 0, by rising key or else as they come."""
+    counts, ranks = np.bincount(faults), np.empty(len(faults), dtype=np.int64)
+    ranks[np.lexsort((*keys, faults))] = np.arange(len(faults)) - np.repeat(counts.cumsum() - counts, counts)
+    return ranks
+
+
 def _resolve_floor(
     noise_floor: ArrayLike | None, residuals: FloatArray, healthy: FloatArray | None
 ) -> FloatArray:
@@ -45,8 +60,12 @@ def _resolve_floor(
         shifts = residuals if healthy is None else residuals - healthy.mean(axis=0)
         typical = np.sqrt(np.einsum("ij,ij->j", shifts, shifts) / len(shifts))
         share = _FLOOR_UNMEASURED if healthy is None else _FLOOR_MEASURED
-        # A sensor that no fault reaches shows rounding only, which must not pass for a signal.
-        return share * np.where(typical > 1e-12 * typical.max(), typical, typical.max() or 1.0)
+        # A sensor that no fault reaches shows rounding only, which must not pass for a signal. One that has
+        # noise of its own is real, however small its units.
+        real = typical > _ROUNDING * typical.max()
+        if healthy is not None:
+            real |= (typical > 0) & (np.ptp(healthy, axis=0) > share * typical)
+        return share * np.where(real, typical, typical.max() or 1.0)
     floor = as_vector(noise_floor, "noise_floor")
     if floor.size not in (1, n_sensors) or floor.min() <= 0:
         raise ValueError(f"noise_floor is {noise_floor!r:.60}; give one positive number, or one per sensor.")
@@ -96,7 +115,7 @@ class Noise:
     def from_faults(cls, residuals: FloatArray, faults: IntArray, floor: FloatArray) -> "Noise":
         """Estimate the noise as the scatter that the sizes of faults do not explain."""
         center = np.zeros(residuals.shape[1])
-        deviations = np.vstack([rows - rows.mean(axis=0) for rows in by_fault(residuals, faults)])
+        deviations = residuals - fault_means(residuals, faults)[faults]
         freedom = max(len(faults) - int(faults.max()) - 1, 1)
         noise = cls.from_covariance(center, _filled_out(deviations.T @ deviations / freedom, freedom), floor)
         for _ in range(int(np.clip(_NOISE_WORK / residuals.size / len(center), 4, _NOISE_ROUNDS))):
@@ -144,15 +163,18 @@ class Rays:
 
     @classmethod
     def fit(cls, white: FloatArray, faults: IntArray) -> "Rays":
-        """Fit unit directions to whitened residuals."""
-        directions, means, variances = [], [], []
-        for rows in by_fault(white, faults):
-            direction = _direction(rows)
-            sizes = rows @ direction
-            directions.append(direction)
-            means.append(sizes.mean())
-            variances.append(max(sizes.var() - 1, 0.0))
-        return cls(np.array(directions), np.array(means), np.array(variances))
+        """Fit unit directions: that of the mean or, for a fault that takes both signs, the principal axis."""
+        means = fault_means(white, faults)
+        axes = fault_means(white, faults, 1.0 * (ranks_within(faults, -np.vecdot(white, white)) == 0))
+        for _ in range(_POWER_STEPS):  # from each fault's longest row
+            axes = unit_rows(fault_means(white, faults, np.vecdot(white, axes[faults])))
+        power = fault_means(np.vecdot(white, axes[faults]) ** 2, faults)
+        noise_alone = (1 + np.sqrt(white.shape[1] / np.bincount(faults))) ** 2  # the Marchenko-Pastur edge
+        two_sided = power > 2 * (noise_alone + np.vecdot(means, means))
+        directions = np.where(two_sided[:, None], axes, unit_rows(means))
+        sizes = np.vecdot(means, directions)
+        variances = fault_means((np.vecdot(white, directions[faults]) - sizes[faults]) ** 2, faults)
+        return cls(directions, sizes, np.maximum(variances - 1, 0.0))
 
     def admit_smaller(self, white: FloatArray, noise_left: FloatArray, miss: float) -> BoolArray:
         """Mark the faults that, at a size below their usual range, explain a row nearly as well as any.
@@ -161,37 +183,30 @@ class Rays:
         """
         along = (white / noise_left) @ self.directions.T
         lengths = np.maximum(self.directions**2 @ (1 / noise_left), 1e-300)
-        best = (np.maximum(along, 0) ** 2 / lengths).max(axis=1, keepdims=True)
-        sizes = np.clip(along / lengths, 0, np.maximum(self.means - np.sqrt(self.variances), 0))
+        spreads = np.sqrt(self.variances)
+        one_sided = self.means >= spreads / 2
+        along = np.where(one_sided, np.maximum(along, 0), np.abs(along))
+        best = (along**2 / lengths).max(axis=1, keepdims=True)
+        smallest_usual = np.maximum(self.means - spreads, np.hypot(self.means, spreads) / 2)
+        sizes = np.minimum(along / lengths, smallest_usual)
         # The best rival gains at most all of the noise, or what Bonferroni's bound allows so many rays.
         allowance = min(chdtri(white.shape[1], miss), chdtri(1, miss / len(self.means)))
         return np.asarray(best - sizes * (2 * along - sizes * lengths) <= allowance + _BEND**2 * best)
 
 
-def _direction(rows: FloatArray) -> FloatArray:
-    """Return the direction of the mean or, for a fault that takes both signs, the principal axis."""
-    mean = rows.mean(axis=0)
-    axis = rows[np.einsum("ij,ij->i", rows, rows).argmax()]
-    for _ in range(_POWER_STEPS):
-        axis = _unit(rows @ axis @ rows)
-    noise_alone = (1 + np.sqrt(rows.shape[1] / len(rows))) ** 2  # the Marchenko-Pastur edge
-    two_sided = np.mean((rows @ axis) ** 2) > 2 * (noise_alone + mean @ mean)
-    return axis if two_sided else _unit(mean)
-
-
-def _unit(vector: FloatArray) -> FloatArray:
-    return vector / (float(np.linalg.norm(vector)) or 1.0)
+def unit_rows(rows: FloatArray) -> FloatArray:
+    """Scale rows to length one, except those that are zero."""
+    lengths = np.linalg.norm(rows, axis=1, keepdims=True)
+    return np.asarray(rows / np.where(lengths > 0, lengths, 1.0))
 
 
 def _scatter(white: FloatArray, faults: IntArray, rays: Rays) -> tuple[FloatArray, FloatArray]:
     """Return the pooled covariance across the rays, and the part of unit noise that lies along them."""
-    freedom = np.bincount(faults) - 1
-    across = []
-    for rows, direction in zip(by_fault(white, faults), rays.directions, strict=True):
-        deviations = rows - rows.mean(axis=0)
-        across.append(deviations - np.outer(deviations @ direction, direction))
-    stacked, total = np.vstack(across), max(freedom.sum(), 1)
-    return stacked.T @ stacked / total, (rays.directions.T * freedom) @ rays.directions / total
+    freedom, directions = np.bincount(faults) - 1, rays.directions
+    across, own = white - fault_means(white, faults)[faults], directions[faults]
+    across -= np.vecdot(across, own)[:, None] * own
+    total = max(freedom.sum(), 1)
+    return across.T @ across / total, (directions.T * freedom) @ directions / total
 
 
 def scatter_off_rays(white: FloatArray, faults: IntArray, rays: Rays) -> FloatArray:
