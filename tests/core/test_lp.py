@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from scipy.optimize import linprog
 
+import zonodl as zd
 from zonodl._core import lp_box, lp_simplex, lp_solve
 from zonodl._core.lp import LinearOracle
 
@@ -66,3 +67,29 @@ def test_highs_takes_what_the_kernels_fail(monkeypatch):
         np.array([[3.0, 2, 1]]), np.zeros(1), 1, np.zeros(1)
     )
     np.testing.assert_allclose(best, [[1, 0, -1]], atol=1e-9)
+
+
+@pytest.mark.parametrize(("n", "m"), [(2, 30), (3, 25), (5, 14)])
+def test_interpreted_kernels_give_the_same_bits(monkeypatch, n, m):
+    def answers(work):
+        for kernel in (lp_solve._maximize, lp_solve._screen_rows, lp_solve._walk_edges):
+            monkeypatch.setattr(kernel, "_work_left", work)
+        rng = np.random.default_rng(n)
+        A, b = random_rows(n, m, rng)
+        P = zd.Polytope(A, b + A @ np.full(n, 7.0))
+        return P.minimal().A, P.vertices(), P.support(rng.normal(size=(9, n)))
+
+    compiled, interpreted = answers(0), answers(10**9)
+    assert 0 < lp_solve._screen_rows._work_left < 10**9
+    for pair in zip(compiled, interpreted, strict=True):
+        np.testing.assert_array_equal(*pair)
+
+
+@pytest.mark.parametrize(("m", "distance"), [(50, 0), (130, 0), (130, 1e3)])
+def test_many_axes_agree_with_highs(m, distance):
+    rng = np.random.default_rng(m)
+    (A, b), D, shift = random_rows(35, m, rng), rng.normal(size=(2, 35)), distance * rng.normal(size=35)
+    oracle = LinearOracle(np.vstack([A, A[:3]]), np.append(b, b[:3] + 1) + np.vstack([A, A[:3]]) @ shift)
+    assert oracle.is_bounded == (m > 70)
+    np.testing.assert_allclose(oracle.maximize(D)[0] - D @ shift, [highs_value(d, A, b) for d in D])
+    assert oracle.needed_rows().tolist() == [True] * m + [False] * 3

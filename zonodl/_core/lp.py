@@ -7,7 +7,7 @@ import numpy as np
 from zonodl._core import lp_solve
 from zonodl._core.arrays import BoolArray, FloatArray
 from zonodl._core.lp_interior import rounding_errors
-from zonodl._core.lp_rounding import Rounded, round_polyhedron
+from zonodl._core.lp_rounding import MANY_AXES, Rounded, round_polyhedron
 from zonodl._core.lp_scaling import FLATNESS, TOLERANCE, clean_product, column_scales, restrict, row_norms
 
 
@@ -100,11 +100,9 @@ class LinearOracle:
         needed = np.zeros(len(self.b), bool)
         if local.rows.size:
             tolerances = self.tolerances(self.A[local.rows], self.b[local.rows]) / local.norms
-            with np.errstate(invalid="ignore"):
-                peaks = np.where(local.At.T > 0, local.upper, local.lower) * local.At.T
-            clear = (
-                np.where(local.At.T == 0, 0.0, peaks).sum(axis=1) < local.offsets * (1 - 1e-6) - tolerances
-            )
+            A = local.At.T
+            peaks = (A * np.where(A > 0, local.upper, np.where(A < 0, local.lower, 0.0))).sum(axis=1)
+            clear = (peaks < local.offsets * (1 - 1e-6) - tolerances) & (len(local.At) <= MANY_AXES)
             needed[local.rows] = lp_solve.needed_rows(
                 local.At, local.offsets, tolerances, clear, local.resolution
             )

@@ -13,6 +13,8 @@ from zonodl._core.lp_scaling import ROUNDING, clean_product, column_scales, rest
 from zonodl._core.lp_simplex import RESOLUTION
 from zonodl._core.lp_solve import axis_extremes, deepest_point, maximize
 
+MANY_AXES = 30  # past this, two LPs for each axis would cost far more than most questions do
+
 
 @dataclass(frozen=True)
 class Rounded:
@@ -30,7 +32,7 @@ class Rounded:
     norms: FloatArray
     rows: IntArray
     tight: BoolArray
-    lower: FloatArray  # bounds on y, infinite where there are none
+    lower: FloatArray  # bounds on y, infinite where there are none; past MANY_AXES, maybe only chords' ends
     upper: FloatArray
     spokes: FloatArray  # a few points of the bounded part, in the original space, less their mean
     resolution: float  # local slopes below this are rounding error
@@ -96,7 +98,7 @@ def _leave_corner(A: FloatArray, b: FloatArray, x: FloatArray, basis: FloatArray
         lengths = row_norms(weighted.T)
         step = np.linalg.lstsq(weighted / lengths, -np.ones(len(b)))[0] / lengths
         moved = x + basis @ step / max(2 * (weighted @ step).max(), 1.0)
-        if (b - A @ moved <= 0).any():
+        if (b - A @ moved <= 0).any() or np.linalg.norm(weighted @ step) < 0.5:
             break
         x = moved
     return x
@@ -176,6 +178,17 @@ def _round(
     return rounded, seen
 
 
+def _axis_chords(At: FloatArray, offsets: FloatArray) -> FloatArray | None:
+    """Return where the axes of the Dikin ellipsoid leave the set, if it is bounded.
+
+    It is if Newton's step towards the analytic centre stays within that ellipsoid.
+    """
+    polar = At / offsets
+    if np.linalg.norm(polar.sum(axis=1)) > 0.9:
+        return None
+    return np.vstack([np.diag(1 / polar.max(axis=1)), np.diag(1 / polar.min(axis=1))])
+
+
 def _round_at_once(A: FloatArray, b: FloatArray, start: FloatArray | None) -> Rounded | None:
     """Take the short way for the common case: a bounded set with the start, or else zero, deep inside it."""
     m, n = A.shape
@@ -183,6 +196,9 @@ def _round_at_once(A: FloatArray, b: FloatArray, start: FloatArray | None) -> Ro
     slack = b if start is None else b - A @ x
     if not slack.min() > 1e-100:
         return None
+    if n > MANY_AXES:
+        start = x = _leave_corner(A, b, x, np.eye(n))
+        slack = b - A @ x
     weighted = A / slack[:, None]
     lengths = np.sqrt(np.einsum("ij,ij->j", weighted, weighted))
     if not all(1e-140 < length < 1e140 for length in lengths.tolist()):
@@ -198,7 +214,7 @@ def _round_at_once(A: FloatArray, b: FloatArray, start: FloatArray | None) -> Ro
         return None
     At /= norms
     offsets = slack / norms
-    points = axis_extremes(At, offsets)
+    points = _axis_chords(At, offsets) if n > MANY_AXES else axis_extremes(At, offsets)
     if points is None or np.abs(points).max() > 30 * n * offsets.min():
         return None
     spokes = (points - points.sum(axis=0) / (2 * n)) @ basis.T

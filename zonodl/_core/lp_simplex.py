@@ -4,12 +4,14 @@ The kernels want unit rows, unit directions and ``b >= 0``, so that the origin i
 ``A`` transposed. A state is a point ``x``, the rows ``basis`` that it rests on (-1 for a free slot) and
 a matrix ``edges``: row ``j`` raises ``basis[j]`` by one and leaves the other basic rows alone, and the
 rows of the free slots are an orthonormal basis of the current face.
+
+No sum is reordered and no power is taken, so the kernels give the same bits compiled and interpreted.
 """
 
 import numpy as np
 
 from zonodl._core.arrays import BoolArray, FloatArray, IntArray
-from zonodl._core.jit import kernel, simd_kernel
+from zonodl._core.jit import kernel
 
 OPTIMAL, UNBOUNDED, EXCEEDED, FAILED = 0, 1, 2, 3
 REDUNDANT, NEEDED, UNSURE, _WAITING = 0, 1, 2, 3
@@ -17,7 +19,7 @@ RESOLUTION = 1e-12  # slopes below this count as zero in a well-rounded problem
 CHECK = 1e-10  # the largest primal or dual residual, and duality gap, that an answer may have
 
 
-@simd_kernel
+@kernel
 def _dot(u: FloatArray, v: FloatArray) -> float:
     total = 0.0
     for k in range(u.size):
@@ -25,7 +27,7 @@ def _dot(u: FloatArray, v: FloatArray) -> float:
     return total
 
 
-@simd_kernel
+@kernel
 def _products(At: FloatArray, m: int, x: FloatArray, out: FloatArray) -> None:
     """Write ``A @ x`` for the first ``m`` rows."""
     for i in range(m):
@@ -36,7 +38,7 @@ def _products(At: FloatArray, m: int, x: FloatArray, out: FloatArray) -> None:
             out[i] += At[k, i] * factor
 
 
-@simd_kernel
+@kernel
 def _pivot(At: FloatArray, row: int, slot: int, basis: IntArray, edges: FloatArray, work: FloatArray) -> None:
     """Bring a row into the basis: in place of ``slot``, or of a free slot if ``slot`` is -1."""
     n = basis.size
@@ -52,7 +54,7 @@ def _pivot(At: FloatArray, row: int, slot: int, basis: IntArray, edges: FloatArr
         for j in range(n):
             mirror[j] = 0.0
             if basis[j] < 0:
-                length += alpha[j] ** 2
+                length += alpha[j] * alpha[j]
                 if slot < 0 or abs(alpha[j]) > abs(alpha[slot]):
                     slot = j
         length = np.copysign(np.sqrt(length), alpha[slot])
@@ -79,7 +81,7 @@ def _pivot(At: FloatArray, row: int, slot: int, basis: IntArray, edges: FloatArr
     basis[slot] = row
 
 
-@simd_kernel
+@kernel
 def _certified(
     At: FloatArray,
     b: FloatArray,
@@ -110,7 +112,7 @@ def _certified(
     return excess == 0 and error <= check and abs(bound - _dot(d, x)) <= margin
 
 
-@simd_kernel
+@kernel
 def _climb(
     At: FloatArray,
     b: FloatArray,
@@ -141,22 +143,22 @@ def _climb(
             slack[i] = b[i]
     for _ in range(200 + 40 * n + m):
         # Follow the projected gradient while the face allows it, and then the steepest edge.
-        slot, steepest, free = none, resolution**2, 0.0
+        slot, steepest, free = none, resolution * resolution, 0.0
         for k in range(n):
             p[k] = 0.0
         for j in range(n):
             slope, length = 0.0, 0.0
             for k in range(n):
                 slope += edges[j, k] * d[k]
-                length += edges[j, k] ** 2
+                length += edges[j, k] * edges[j, k]
             multipliers[j] = slope
             if basis[j] < 0:
-                free += slope**2
+                free += slope * slope
                 for k in range(n):
                     p[k] += slope * edges[j, k]
-            elif slope < 0 and slope**2 > steepest * length:
-                slot, steepest = j, slope**2 / length
-        if free > resolution**2:
+            elif slope < 0 and slope * slope > steepest * length:
+                slot, steepest = j, slope * slope / length
+        if free > resolution * resolution:
             slot = none
         elif slot < 0:
             return OPTIMAL if _certified(At, b, m, d, check, x, basis, work) else FAILED
@@ -286,7 +288,7 @@ def screen_rows(
                     kept[k, place] = d[k]
 
 
-@simd_kernel
+@kernel
 def walk_edges(
     At: FloatArray,
     b: FloatArray,

@@ -1,6 +1,8 @@
 """Linear programs that are already well scaled: our simplex kernel first, and HiGHS for what fails its check."""
 
-from functools import lru_cache
+from functools import cache, lru_cache
+from pathlib import Path
+from types import FunctionType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,9 +12,48 @@ from zonodl._core.arrays import BoolArray, FloatArray, IntArray
 from zonodl._core.errors import SolverError
 from zonodl._core.lp_scaling import row_norms
 
-_LABELS = np.random.default_rng(0).integers(
-    1, 2**57, 400
-)  # past this many rows Qhull is faster than pivoting
+_PIVOTING_ROWS = 400  # past this, Qhull finds vertices faster
+_LABELS = np.random.default_rng(0).integers(1, 2**57, _PIVOTING_ROWS)
+_TINY = 200  # entries of the largest matrix that may be interpreted
+_INTERPRETED_WORK = 40_000  # programs times entries, for each kernel: about 0.3 s
+_INTERPRETED_CALLS = 20  # more are a sign of a loop, which is worth compiling for
+
+
+class _Kernel:
+    """A simplex kernel whose first few tiny jobs are interpreted, unless it has been compiled before.
+
+    They take milliseconds that way, and compiling takes seconds.
+    """
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self._work_left = 0 if _is_cached(name) else _INTERPRETED_WORK
+
+    def __call__(self, programs: int, At: FloatArray, *arguments: Any) -> Any:
+        if self._work_left > programs * At.size and At.size <= _TINY:
+            self._work_left -= max(programs * At.size, _INTERPRETED_WORK // _INTERPRETED_CALLS)
+            with np.errstate(all="ignore"):
+                return _interpreted()[self._name](At, *arguments)
+        self._work_left = 0
+        return getattr(simplex, self._name)(At, *arguments)
+
+
+def _is_cached(name: str) -> bool:
+    folder = getattr(simplex, name).stats.cache_path
+    return folder is not None and any(Path(folder).glob(f"lp_simplex.{name}-*.nbi"))
+
+
+@cache
+def _interpreted() -> dict[str, Any]:
+    """Return the kernels as plain functions that call one another."""
+    names = dict(vars(simplex))
+    for name, value in vars(simplex).items():
+        if hasattr(value, "py_func"):
+            names[name] = FunctionType(value.py_func.__code__, names)
+    return names
+
+
+_maximize, _screen_rows, _walk_edges = map(_Kernel, ("maximize", "screen_rows", "walk_edges"))
 
 
 class DeepestPoint(NamedTuple):
@@ -71,14 +112,12 @@ def maximize(
     """
     units = np.ascontiguousarray(directions / row_norms(directions)[:, None])
     points, status = np.empty(units.shape), np.empty(len(units), np.int64)
-    simplex.maximize(At, b, units, resolution, points, status, *_workspace(*At.shape))
+    _maximize(len(units), At, b, units, resolution, points, status, *_workspace(*At.shape))
     unbounded = status == simplex.UNBOUNDED
     for q in (status == simplex.FAILED).nonzero()[0]:
         # The usual cause is a slope of rounding size, which a coarser resolution ignores.
         one = slice(q, q + 1)
-        simplex.maximize(
-            At, b, units[one], 100 * resolution, points[one], status[one], *_workspace(*At.shape)
-        )
+        _maximize(1, At, b, units[one], 100 * resolution, points[one], status[one], *_workspace(*At.shape))
         unbounded[q] = status[q] == simplex.UNBOUNDED
         if status[q] == simplex.FAILED:
             points[q], unbounded[q] = _maximize_by_highs(At.T, b, units[q])
@@ -95,7 +134,7 @@ def axis_extremes(At: FloatArray, b: FloatArray) -> FloatArray | None:
     """Return the maximiser and then the minimiser of each coordinate, or ``None`` if one is not found."""
     n, m = At.shape
     points, status = np.empty((2 * n, n)), np.empty(2 * n, np.int64)
-    simplex.maximize(At, b, _fixed_directions(n)[0], simplex.RESOLUTION, points, status, *_workspace(n, m))
+    _maximize(2 * n, At, b, _fixed_directions(n)[0], simplex.RESOLUTION, points, status, *_workspace(n, m))
     return points if set(status.tolist()) == {simplex.OPTIMAL} else None
 
 
@@ -112,7 +151,7 @@ def deepest_point(A: FloatArray, b: FloatArray, cap: float, noise: float = 0.0) 
     basis, edges, work = _workspace(n + 1, m + 1)
     multipliers = np.zeros(m + 1)
     for resolution in (2e-14, simplex.RESOLUTION, 2e-11):
-        simplex.maximize(At, offsets, up, max(resolution, noise), point, status, basis, edges, work)
+        _maximize(1, At, offsets, up, max(resolution, noise), point, status, basis, edges, work)
         if status[0] == simplex.OPTIMAL:
             multipliers[basis[basis >= 0]] = np.maximum(work[2, : n + 1][basis >= 0], 0)
             break
@@ -135,9 +174,7 @@ def needed_rows(
     """Mark a smallest set of rows that implies the others to within their tolerances, for ``b > 0``."""
     n, m = At.shape
     verdicts = np.empty(m, np.int64)
-    simplex.screen_rows(
-        At, b, tolerances, skip, resolution, verdicts, np.empty((n + 1, m)), *_workspace(n, m)
-    )
+    _screen_rows(m, At, b, tolerances, skip, resolution, verdicts, np.empty((n + 1, m)), *_workspace(n, m))
     needed: BoolArray = verdicts != simplex.REDUNDANT
     for i in np.flatnonzero(verdicts == simplex.UNSURE):
         relaxed = b + (np.arange(m) == i) * (b[i] + 2 * tolerances[i])
@@ -153,13 +190,13 @@ def simple_vertices(At: FloatArray, b: FloatArray, margin: float, most: int) -> 
     ``margin`` of some vertex.
     """
     n, m = At.shape
-    if m > len(_LABELS):
+    if m > _PIVOTING_ROWS:
         return None
     points, bases, edges = np.empty((most, n)), np.empty((most, n), np.int64), np.empty((most, n, n))
     d, status, work = _fixed_directions(n)[1], np.empty(1, np.int64), _workspace(n, m)[2]
-    simplex.maximize(At, b, d, simplex.RESOLUTION, points[:1], status, bases[0], edges[0], work)
+    _maximize(1, At, b, d, simplex.RESOLUTION, points[:1], status, bases[0], edges[0], work)
     if status[0] != simplex.OPTIMAL or -1 in bases[0].tolist():
         return None
     seen = np.zeros(2 << most.bit_length(), np.int64)
-    count = simplex.walk_edges(At, b, d[0], margin, _LABELS, seen, points, bases, edges, work)
+    count = _walk_edges(most, At, b, d[0], margin, _LABELS, seen, points, bases, edges, work)
     return SimpleVertices(points[:count], bases[:count], edges[:count]) if count else None
