@@ -55,7 +55,7 @@ np.testing.assert_allclose(np.linalg.norm(x.value), 4, atol=1e-4)
 
 bars = np.vstack([np.kron(np.eye(8), np.ones(8)), np.kron(np.ones(8), np.eye(8))]) / np.sqrt(8)
 images = with_noise(mixtures(bars, 2000, 3), 0.1)
-model = KSVD(16, 3, random_state=0).fit(images)
+model = KSVD(16, 3).fit(images)
 np.testing.assert_array_less(0.99, np.abs(bars @ model.components_.T).max(axis=1))
 
 left, right = plt.subplots(1, 2, figsize=(9, 4), layout="constrained")[1]
@@ -77,7 +77,7 @@ right.legend()
 labels = np.repeat(["horizontal", "vertical"], 200)
 two_bars = np.vstack([group[rng.integers(8, size=(200, 2))].sum(axis=1) for group in np.split(bars, 2)])
 train, test = with_noise(two_bars, 0.5), with_noise(two_bars, 0.5)
-classifier = LCKSVD(16, 2, alpha=0.05, beta=0.05, random_state=0).fit(train, labels)
+classifier = LCKSVD(16, 2).fit(train, labels)
 np.testing.assert_array_equal(classifier.predict(test), labels)
 
 # %%
@@ -101,7 +101,7 @@ angles = np.linspace(0, 2 * np.pi, 40, endpoint=False)
 bumps = np.exp(8 * (np.cos(angles - angles[::4, None]) - 1))
 clean = mixtures(bumps, 150, 2)
 noisy = with_noise(clean, 0.8)
-plain, smooth = KSVD(10, 2, random_state=0).fit(noisy), GraphKSVD(10, 2, random_state=0).fit(noisy)
+plain, smooth = KSVD(10, 2).fit(noisy), GraphKSVD(10, 2, random_state=0).fit(noisy)
 
 left, right = plt.subplots(1, 2, figsize=(9, 4), layout="constrained")[1]
 weights = np.diag(smooth.laplacian_.diagonal()) - smooth.laplacian_

@@ -37,7 +37,7 @@ def planted(dim, n_atoms, sparsity, n_signals, seed):
 
 
 def ksvd(signals, n_atoms, sparsity, **options):
-    return KSVD(n_atoms, sparsity, random_state=0, **options).fit(signals).components_
+    return KSVD(n_atoms, sparsity, **options).fit(signals).components_
 
 
 def train_dl(signals, n_atoms, sparsity, batches, threads=1):
@@ -77,7 +77,7 @@ def graph_signals(seed):
 def denoising(n_seeds=5):
     errors = {}
     for features, samples, clean, noisy in map(graph_signals, range(n_seeds)):
-        learner = partial(GraphKSVD, 20, 3, random_state=0)
+        learner = partial(GraphKSVD, 20, 3)
         for name, model in {
             "neither": learner(gamma=0).fit(noisy),
             "L given": learner(laplacian=features).fit(noisy),
@@ -100,6 +100,7 @@ def hanoi(path):
     peer = partial(LCDLClassifier, 8, alpha=4, beta=16, n_nonzero_coefs=4, init_method="trained")
     for name, make, n_seeds in (
         ("LCKSVD", ours, 10),
+        ("LCKSVD, automatic weights", partial(LCKSVD, 248, 4), 10),
         ("LCKSVD, as published", partial(ours, refit=False, keep_best=False), 10),
         ("dictlearn", peer, 3),
     ):

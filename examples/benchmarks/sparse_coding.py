@@ -5,6 +5,7 @@ arrays, which SPAMS needs, and the same threads. Times include the Gram matrix a
 """
 
 from functools import partial
+from itertools import product
 
 import joblib
 import numpy as np
@@ -17,7 +18,10 @@ from threadpoolctl import threadpool_limits
 from zonodl.sparse import omp
 
 SHAPES = [(10, 128, 3), (64, 256, 8), (256, 1024, 16)]
-COUNTS = [100_000, 20_000, 5_000]
+LARGE = list(zip(SHAPES, [100_000, 20_000, 5_000], strict=True))
+SMALL = [(shape, count) for count in (1000, 100, 10) for shape in SHAPES]
+# Tall, very wide, many atoms for each signal, and stopping at half of a signal's usual norm.
+OTHERS = [((1000, 100, 10), 3000), ((32, 5000, 4), 3000), ((128, 512, 64), 500), ((64, 256, None), 2000)]
 
 
 def problem(dim, n_atoms, n_signals, dtype=np.float64):
@@ -27,31 +31,46 @@ def problem(dim, n_atoms, n_signals, dtype=np.float64):
     return np.asfortranarray(D, dtype), np.asfortranarray(rng.standard_normal((dim, n_signals)), dtype)
 
 
-def beside_spams(title, threads, counts=COUNTS, dtype=np.float64, budget=0.5):
-    rows, ratios = [], []
-    for (dim, n_atoms, sparsity), n_signals in zip(SHAPES, counts, strict=True):
-        D, Y = problem(dim, n_atoms, n_signals, dtype)
-        coders = [
-            partial(omp, D, Y, sparsity, n_jobs=threads),
-            partial(omp, D, Y, sparsity, n_jobs=threads, order_recursive=True),
-            partial(spams.omp, Y, D, L=sparsity, numThreads=threads),
+def compare(shape, n_signals, threads, dtype, budget):
+    """Return the times and the relative residuals of omp, its order-recursive variant and SPAMS."""
+    dim, n_atoms, sparsity = shape
+    D, Y = problem(dim, n_atoms, n_signals, dtype)
+    goal = 0.0 if sparsity else 0.5 * dim**0.5
+    ours = partial(omp, D, Y, sparsity, residual_norm=goal, n_jobs=threads)
+    # Unless eps is given, SPAMS sometimes returns empty codes for float32.
+    peer = partial(spams.omp, Y, D, L=sparsity, eps=goal**2, lambda1=0.0, numThreads=threads)
+    with threadpool_limits(threads):
+        coders = ours, partial(ours, order_recursive=True), peer
+        times, codes = zip(*(best_time(coder, budget=budget) for coder in coders), strict=True)
+    return times, [np.linalg.norm(Y - D @ X) / np.linalg.norm(Y) for X in codes]
+
+
+def beside_spams(title, cases, threads, budget):
+    for dtype in (np.float64, np.float32):
+        rows, ratios = [], []
+        for shape, n_signals in cases:
+            times, residuals = compare(shape, n_signals, threads, dtype, budget)
+            ratios.append([times[2] / times[0], times[2] / times[1]])
+            rows.append(
+                [
+                    ", ".join(str(size or "by residual") for size in shape),
+                    f"{n_signals:,}",
+                    *map(duration, times),
+                    *(f"{ratio:.1f}" for ratio in ratios[-1]),
+                    " / ".join(f"{residual:.4f}" for residual in residuals),
+                ]
+            )
+        rows.append(["geometric mean", *[""] * 4, *(f"{mean:.1f}" for mean in gmean(ratios)), ""])
+        header = [
+            "signals",
+            "omp",
+            "order-recursive",
+            "SPAMS",
+            "ratio",
+            "ratio, order-recursive",
+            "residuals",
         ]
-        with threadpool_limits(threads):
-            times, codes = zip(*(best_time(coder, budget=budget) for coder in coders), strict=True)
-        ratios.append([times[2] / times[0], times[2] / times[1]])
-        residuals = [np.linalg.norm(Y - D @ X) / np.linalg.norm(Y) for X in codes]
-        rows.append(
-            [
-                f"{dim}, {n_atoms}, {sparsity}",
-                f"{n_signals:,}",
-                *map(duration, times),
-                *(f"{ratio:.1f}" for ratio in ratios[-1]),
-                " / ".join(f"{residual:.4f}" for residual in residuals),
-            ]
-        )
-    rows.append(["geometric mean", *[""] * 4, *(f"{mean:.1f}" for mean in gmean(ratios)), ""])
-    header = ["signals", "omp", "order-recursive", "SPAMS", "ratio", "ratio, order-recursive", "residuals"]
-    print_table([f"{title}: p, atoms, sparsity", *header], rows)
+        print_table([f"{title}, {dtype.__name__}: p, atoms, sparsity", *header], rows)
 
 
 def beside_scikit_learn():
@@ -67,11 +86,12 @@ def beside_scikit_learn():
 if __name__ == "__main__":
     print_machine("spams-bin", "scikit-learn")
     D, Y = problem(10, 20, 100)
-    omp(D, Y, 3), omp(D, Y[:, 0], 3)  # compile both kernels
+    for signals, variant in product((Y, Y[:, 0]), (False, True)):  # compile the kernels
+        omp(D, signals, 3, order_recursive=variant)
     cores = joblib.cpu_count()
-    beside_spams(f"{cores} threads", cores)
-    beside_spams("1 thread", 1)
-    beside_spams(f"{cores} threads, float32", cores, dtype=np.float32)
-    beside_spams(f"{cores} threads, small batches", cores, counts=[1000] * 3, budget=0.3)
+    beside_spams(f"{cores} threads", LARGE, cores, 0.5)
+    beside_spams("1 thread", LARGE, 1, 0.3)
+    beside_spams(f"{cores} threads, small batches", SMALL, cores, 0.2)
+    beside_spams(f"{cores} threads, other shapes", OTHERS, cores, 0.3)
     header = ["One signal: p, atoms, sparsity", "omp", "scikit-learn", "ratio", "largest difference in 500"]
     print_table(header, beside_scikit_learn())

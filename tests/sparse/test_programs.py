@@ -151,6 +151,12 @@ def test_learned_laplacian_matches_its_program(normal, gamma, mu):
     assert_allclose(learn_laplacian(D.T, gamma, mu), expected, atol=1e-4)
 
 
+def test_checking_a_laplacian_takes_no_more_memory_than_it_does(normal):
+    problem = sparse.laplacian_problem(normal(12, 3), 1, 1)
+    solve(problem)
+    assert max(np.size(constraint.residual) for constraint in problem.constraints) <= 12**2
+
+
 def test_learned_laplacian_is_valid_at_any_scale(normal):
     for dim in (2, 3, 10, 50):
         for mu in np.logspace(-9, 6, 6):

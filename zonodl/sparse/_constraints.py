@@ -68,7 +68,7 @@ def in_units(constraints: Constraints | None, units: FloatArray | float) -> Cons
     Solvers' tolerances are absolute, so each constraint is scaled until its terms are of that size too.
     """
 
-    def restated(variable: cp.Expression) -> list[cp.Constraint]:
+    def restated(variable: Any) -> list[cp.Constraint]:
         variable.value = np.random.default_rng(0).uniform(0.5, 1.5, variable.shape)  # a typical point
         added = own_constraints(constraints, cp.multiply(units, variable))
         relative = [_in_relative_terms(constraint) for constraint in added]

@@ -4,7 +4,7 @@ It needs no Gram matrix, so it serves a few signals or a huge dictionary, and it
 dependent supports that the Gram kernel declines.
 """
 
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -130,7 +130,7 @@ class DirectPursuit:
         # One compiled kernel then serves atoms in either order, writable or not.
         entries = atoms.ravel("K")
         entries.setflags(write=False)
-        self.data: tuple[Any, ...] = entries, (atoms.strides[0] // 8, atoms.strides[1] // 8), inverse_norms
+        self.data = entries, (atoms.strides[0] // 8, atoms.strides[1] // 8), inverse_norms
 
     def __call__(self, residuals: FloatArray, goals: FloatArray) -> Padded:
         """Code unit signals, and overwrite them with their residuals."""
@@ -140,10 +140,11 @@ class DirectPursuit:
         scores = residuals @ self.atoms.T
         correlations, outside = np.empty_like(scores), np.empty_like(scores) if order_recursive else None
         min_distance = max(1e-7, 100 * floor)  # from the span, below which a unit atom adds nothing
-        state = residuals, correlations, outside, np.empty(n_signals), basis, inverse, *results, scores
+        state = residuals, correlations, outside, np.empty(n_signals), basis, inverse
+        arguments = (*self.data, goals, floor, min_distance, *state, *results, scores)
         for k in range(sparsity):
             if k:
                 np.matmul(basis[k - 1], self.atoms.T, out=scores)
-            if not _advance(*self.data, goals, floor, min_distance, *state, k):
+            if not _advance(*arguments, k):
                 break
         return results

@@ -9,6 +9,8 @@ Gram matrix: its row k gives the k-th orthonormal direction as a combination of 
 mirrored across the diagonal, so that its columns are read as rows.
 """
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -80,7 +82,7 @@ def _pursue(
     # Rows of the work array. Slices would cost an atomic reference count each.
     steps, products, overlaps, best_overlaps = 0, 1, 2, 3
     for signal in range(len(signals)):
-        row = signal if outside is None else np.int64(0)
+        row = signal if outside is None else 0
         energy, k, step = 1.0, 0, 0.0
         slack, outside_slack = (dim + 4) * _ROUNDING, 0.0
         if outside is not None:
@@ -228,5 +230,6 @@ class GramPursuit:
         )
         results = padded_codes(n_signals, sparsity)
         data = self.atoms, self.gram, self.gram32, signals, goals, max(floor, _RESOLUTION), correlations
-        _pursue(*data, *search, *workspace, *results)
+        arguments: tuple[Any, ...] = (*data, *search, *workspace, *results)
+        _pursue(*arguments)
         return results

@@ -49,13 +49,12 @@ class _ProgramPursuit:
         self.atoms, norms = normalized(atoms)
         self.usable = norms > 0
         self.size, self.units = size, size / np.where(self.usable, norms, norms.max() or 1.0)
-        n_atoms, dim = atoms.shape
+        (n_atoms, dim), restated = atoms.shape, in_units(constraints, self.units)
 
         def fitter(D: FloatArray) -> Resolver:
-            problem = least_squares_problem(
-                D, np.zeros(len(D)), [0], constraints=in_units(constraints, self.units)
+            return Resolver(
+                least_squares_problem(D, np.zeros(len(D)), [0], constraints=restated), "x", solver
             )
-            return Resolver(problem, "x", solver)
 
         self.refit = fitter(self.atoms.T)
         self.project = None if constraints is None else fitter(np.eye(n_atoms))

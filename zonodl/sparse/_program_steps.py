@@ -75,11 +75,11 @@ class ProgramSteps(Steps):
     def ridge(self, codes: csr_array, targets: FloatArray, ridge: float) -> FloatArray:
         if self._closed_form("classifier"):
             return super().ridge(codes, targets, ridge)
-        size = np.abs(codes.data).max(initial=0.0) or 1.0
+        size = float(np.abs(codes.data).max(initial=0.0)) or 1.0
         constraints = in_units(self.constraints.get("classifier"), 1 / size)
         problem = ridge_problem(codes.T / size, targets.T, ridge / size**2, constraints=constraints)
         solve(problem, solver=self.solver)
-        return np.array(problem.var_dict["M"].value).T / size
+        return np.array(problem.var_dict["M"].value, np.float64).T / size
 
     def laplacian(self, atoms: FloatArray, gamma: float, mu: float) -> FloatArray:
         if self._closed_form("laplacian"):

@@ -214,5 +214,6 @@ def laplacian_problem(
     L = cp.Variable((dim, dim), name="L", symmetric=True)
     roughness = cp.sum(cp.multiply(atoms @ atoms.T, L))
     objective = as_weight(gamma, "gamma") * roughness + as_weight(mu, "mu") * cp.sum_squares(L)
-    valid = [cp.upper_tri(L) <= 0, cp.sum(L, axis=1) == 0, cp.trace(L) == dim]
+    # Not cp.upper_tri: CVXPY broadcasts its residual to a square, of dim⁴ / 4 entries.
+    valid = [L[np.triu_indices(dim, 1)] <= 0, cp.sum(L, axis=1) == 0, cp.trace(L) == dim]
     return cp.Problem(cp.Minimize(objective), [*valid, *own_constraints(constraints, L)])

@@ -21,7 +21,7 @@ SINGLE_FLOOR = 4e-7
 
 _LEAST_ENERGY = 1e-280  # sums of squares beyond this, or its inverse, may have left the range of a float
 _FEW = 64  # signals; fewer stay in one block, and leave the threads to BLAS
-_LONG_WORK = 2**32
+_LONG_WORK = 2**32  # multiplications; more get a progress bar
 
 
 class NotFiniteError(ValueError):
@@ -114,26 +114,27 @@ def _pack(
     return start
 
 
+def _borrowed(atoms: NDArray[Any]) -> tuple[FloatArray, FloatArray] | None:
+    """Return the caller's atoms and their norms, if layout and scale allow: a copy costs as much as a signal."""
+    atoms = atoms.astype(np.float64, copy=False)
+    energies = np.einsum("ij,ij->i", atoms, atoms)
+    if atoms.flags.forc and energies.min() > _LEAST_ENERGY and energies.max() < 1 / _LEAST_ENERGY:
+        return atoms, np.sqrt(energies)
+    return None
+
+
 class _Pursuit:
     """A dictionary prepared for the direct kernel and, with enough signals to pay for it, the Gram kernel."""
 
     def __init__(
         self, atoms: NDArray[Any], rule: StepRule, residual_norm: float, use_gram: bool, n_jobs: int | None
     ) -> None:
-        # Use the caller's atoms as they are, if their scale allows: a copy costs as much as one signal.
-        borrow = not use_gram and atoms.flags.forc
-        if borrow:
-            atoms = atoms.astype(np.float64, copy=False)
-            energies = np.einsum("ij,ij->i", atoms, atoms)
-            borrow = energies.min() > _LEAST_ENERGY and energies.max() < 1 / _LEAST_ENERGY
-        atoms, self.norms = (atoms, np.sqrt(energies)) if borrow else normalized(atoms)
-        self.direct = DirectPursuit(atoms, 1 / self.norms if borrow else np.ones(len(atoms)), rule)
+        self.floor, self.residual_norm = rule.floor, residual_norm
+        borrowed = None if use_gram else _borrowed(atoms)
+        atoms, self.norms = borrowed or normalized(atoms)
+        self.direct = DirectPursuit(atoms, 1 / self.norms if borrowed else np.ones(len(atoms)), rule)
         self.gram = GramPursuit(atoms, rule, n_jobs) if use_gram else None
-        self.block, self.floor, self.residual_norm = (
-            (self.gram or self.direct).block,
-            rule.floor,
-            residual_norm,
-        )
+        self.block = (self.gram or self.direct).block
 
     def code(self, signals: NDArray[Any]) -> tuple[Any, ...]:
         """Return the packed coefficients and atoms of one block, and each signal's count of them."""
