@@ -21,7 +21,8 @@ SINGLE_FLOOR = 4e-7
 
 _LEAST_ENERGY = 1e-280  # sums of squares beyond this, or its inverse, may have left the range of a float
 _FEW = 64  # signals; fewer stay in one block, and leave the threads to BLAS
-_LONG_WORK = 2**32  # multiplications; more get a progress bar
+_TINY_WORK = 2**18  # multiplications; BLAS does these in one thread, faster than we could ask it to
+_LONG_WORK = 2**32  # more get a progress bar
 
 
 class NotFiniteError(ValueError):
@@ -167,7 +168,8 @@ def pursue(
     rule = StepRule(min(sparsity, dim), order_recursive, floor)
     use_gram = n_atoms <= MAX_ATOMS and n_signals * rule.sparsity >= max(n_atoms // 2, _FEW)
     work = n_signals * n_atoms * (dim + 16 * rule.sparsity)  # in multiplications of a matrix product
-    with serial_blas() if use_gram or n_signals >= _FEW else nullcontext():
+    leave_blas = max(n_signals, n_atoms) * atoms.size <= _TINY_WORK or (n_signals < _FEW and not use_gram)
+    with nullcontext() if leave_blas else serial_blas():
         pursuit = _Pursuit(atoms, rule, residual_norm, use_gram, n_jobs)
         if n_signals <= pursuit.block and (work <= SHARED_WORK or n_signals < _FEW):
             values, indices, counts = pursuit.code(signals)
