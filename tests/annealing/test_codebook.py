@@ -39,7 +39,7 @@ def test_divergences_match_their_formulas(name, size):
     cells, least = book.nearest(rows)
     np.testing.assert_array_equal(cells, expected.argmin(axis=1))
     np.testing.assert_allclose(least, expected.min(axis=1), atol=1e-12)
-    np.testing.assert_allclose(divergence.between(rows, book.centers[cells]), least, atol=1e-12)
+    np.testing.assert_allclose(divergence.between(rows, book.centers, cells), least, atol=1e-12)
 
 
 @pytest.mark.parametrize("name", ["squared", "kl", "itakura_saito"])

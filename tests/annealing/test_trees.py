@@ -54,7 +54,7 @@ def test_growth_stops_at_pure_and_accurate_cells():
         == 1
     )
     assert AnnealingTreeRegressor().fit(X, X @ [1, 2]).n_leaves_ == 1
-    loose, tight = (AnnealingTreeRegressor(branching=4, tolerance=t).fit(X, WAVE) for t in (0.05, 0.005))
+    loose, tight = (AnnealingTreeRegressor(branching=4, tol=t).fit(X, WAVE) for t in (0.05, 0.005))
     assert loose.n_leaves_ < tight.n_leaves_
     assert loose.score(X, WAVE) > 0.95
     assert tight.score(X, WAVE) > 0.995

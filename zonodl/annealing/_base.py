@@ -9,14 +9,14 @@ from numbers import Real
 from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from zonodl._core.arrays import FloatArray, IntArray, as_count
 
 from ._codebook import Codebook
-from ._divergences import Divergence, DivergenceLike, as_divergence
+from ._divergences import DivergenceLike, as_divergence
 from ._kernels import FORGETTING
 from ._schedule import Annealer, Stage
 
@@ -26,7 +26,8 @@ if TYPE_CHECKING:
 RandomStateLike = int | np.random.RandomState | np.random.Generator | None
 Method = TypeVar("Method", bound=Callable[..., Any])
 _FLOAT = np.dtype(np.float64)
-_LARGEST = 1e70  # the principal axis is tracked through fourth powers of the data
+LARGEST = 1e70  # the principal axis is tracked through fourth powers of the data
+_MAX_CELLS = 10_000  # a review compares every pair
 
 
 def as_generator(random_state: RandomStateLike) -> np.random.Generator:
@@ -58,17 +59,14 @@ def all_or_nothing(fit: Method) -> Method:
     return cast(Method, guarded)
 
 
-def plain_rows(estimator: Any, X: Any) -> FloatArray | None:
+def _plain_rows(estimator: Any, X: Any) -> FloatArray | None:
     """Return X as the kernels need it if it is a real matrix of the fitted width. Its values are unchecked."""
-    if type(X) is list and len(X) == 1:
+    if "feature_names_in_" in estimator.__dict__:
+        same = hasattr(X, "columns") and list(X.columns) == estimator.feature_names_in_.tolist()
+        X = np.asarray(X) if same else None
+    elif type(X) is list and len(X) == 1:
         X = np.array(X)
-    if (
-        type(X) is not np.ndarray
-        or X.ndim != 2
-        or X.shape[1] != estimator.n_features_in_
-        or "feature_names_in_" in estimator.__dict__
-        or not len(X)
-    ):
+    if type(X) is not np.ndarray or X.ndim != 2 or X.shape[1] != estimator.n_features_in_ or not len(X):
         return None
     if X.dtype is _FLOAT and X.flags.carray:
         return X
@@ -82,20 +80,23 @@ def lone_target(y: Any) -> Any:
     return y[0] if type(y) is list and len(y) == 1 else None
 
 
-def _in_range(X: FloatArray) -> bool:
-    return float(X.min()) > -_LARGEST and float(X.max()) < _LARGEST
+def in_range(X: NDArray[Any]) -> bool:
+    """Say whether all values are finite, and small enough to learn from."""
+    if X.size <= 1024 and X.dtype is _FLOAT and np.vdot(X, X) < LARGEST**2:  # the quickest test of a few rows
+        return True
+    return float(X.min()) > -LARGEST and float(X.max()) < LARGEST
 
 
 def _as_rows(X: FloatArray, *, reset: bool) -> FloatArray:
     largest = max(-X.min(), X.max())
-    if largest >= _LARGEST or (reset and 0 < largest < 1 / _LARGEST):
+    if largest >= LARGEST or (reset and 0 < largest < 1 / LARGEST):
         raise ValueError(f"The largest magnitude in X is {largest:g}; rescale it to between 1e-70 and 1e70.")
     return np.require(X, requirements=["C", "W", "A"])
 
 
 def check_rows(estimator: Any, X: ArrayLike, *, reset: bool = False) -> FloatArray:
     """Validate samples as scikit-learn does, and return them as the kernels need them."""
-    if not reset and (rows := plain_rows(estimator, X)) is not None and _in_range(rows):
+    if not reset and (rows := _plain_rows(estimator, X)) is not None and in_range(rows):
         return rows
     return _as_rows(validate_data(estimator, X, reset=reset, dtype=np.float64), reset=reset)
 
@@ -104,33 +105,55 @@ def check_pairs(
     estimator: Any, X: ArrayLike, y: Any, *, reset: bool, **options: bool
 ) -> tuple[FloatArray, Any]:
     """Validate samples and their targets."""
-    if not reset and type(y) in (np.ndarray, list) and (rows := plain_rows(estimator, X)) is not None:
+    if not reset and (rows := _plain_rows(estimator, X)) is not None and in_range(rows):
         values = np.asarray(y)
-        text = values.dtype.kind == "U" and not options
-        plain = values.shape == (len(rows),) and (text or (values.dtype.kind in "biuf" and _in_range(values)))
-        if plain and _in_range(rows):
+        shaped = values.shape[:1] == (len(rows),) and values.ndim <= 1 + options.get("multi_output", False)
+        kind = values.dtype.kind if shaped and values.size else ""
+        if (kind == "f" and in_range(values)) or kind in ("b", "i", "u") or (kind == "U" and not options):
             return rows, values
     rows, y = validate_data(estimator, X, y, reset=reset, dtype=np.float64, **options)
     return _as_rows(rows, reset=reset), y
 
 
-class AnnealingEstimator(BaseEstimator):
-    """An estimator with one codebook."""
+class PartitionEstimator(BaseEstimator):
+    """An estimator that divides the space of samples into cells."""
 
     divergence: DivergenceLike
-    cooling: float
-    forgetting: float
     random_state: RandomStateLike
-    _annealer: Annealer
-    _error_name: str
-
-    def __sklearn_is_fitted__(self) -> bool:
-        return "_annealer" in self.__dict__
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.positive_only = self.divergence in ("kl", "itakura_saito")
         return tags
+
+    def plot_partition(
+        self,
+        X: ArrayLike | None = None,
+        y: ArrayLike | None = None,
+        *,
+        dims: tuple[int, int] = (0, 1),
+        ax: Axes | None = None,
+    ) -> Axes:
+        """Plot the cells, coloured by prediction, in the plane of two features through the data's mean.
+
+        The higher levels of a tree have thicker borders.
+        """
+        from ._plots import plot_partition
+
+        return plot_partition(self, X, y, dims, ax)
+
+
+class AnnealingEstimator(PartitionEstimator):
+    """An estimator with one codebook."""
+
+    cooling: float
+    forgetting: float
+    _annealer: Annealer
+    _size_name = "max_codevectors"
+    _error_name: str
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return "_annealer" in self.__dict__
 
     def set_params(self, **params: Any) -> Self:
         """Set parameters. A new ``forgetting`` applies at once; the others take effect in ``fit``."""
@@ -138,6 +161,9 @@ class AnnealingEstimator(BaseEstimator):
             self._book.settings[FORGETTING] = as_share(params["forgetting"], "forgetting")
         super().set_params(**params)
         return self
+
+    def _max_cells(self) -> int:
+        return as_count(getattr(self, self._size_name), self._size_name, limit=_MAX_CELLS)
 
     def _new_book(self, X: FloatArray, labels: FloatArray | None = None) -> Codebook:
         as_share(self.cooling, "cooling", allow_zero=False)
@@ -151,12 +177,11 @@ class AnnealingEstimator(BaseEstimator):
         return self._annealer.book
 
     def _encode(self, X: ArrayLike) -> FloatArray:
-        divergence: Divergence = self._book.divergence
-        return divergence.encode(check_rows(self, X))
+        return self._book.divergence.encode(check_rows(self, X))
 
     def _lone_row(self, X: Any) -> FloatArray | None:
         """Return X if it is one plain row for a fitted model. The kernel itself refuses bad values."""
-        rows = plain_rows(self, X) if "_annealer" in self.__dict__ else None
+        rows = _plain_rows(self, X) if "_annealer" in self.__dict__ else None
         return rows if rows is not None and len(rows) == 1 else None
 
     def _decision_book(self) -> Codebook:
@@ -218,8 +243,7 @@ class AnnealingEstimator(BaseEstimator):
 
     def _rewind(self, stage: Stage) -> None:
         self._annealer.resume(stage._book.copy(), stage.n_codevectors)
-        name = "n_clusters" if hasattr(self, "n_clusters") else "max_codevectors"
-        setattr(self, name, stage.n_codevectors)
+        setattr(self, self._size_name, stage.n_codevectors)
 
     def plot_path(
         self, X: ArrayLike | None = None, y: ArrayLike | None = None, *, ax: Axes | None = None
@@ -234,16 +258,3 @@ class AnnealingEstimator(BaseEstimator):
         from ._plots import plot_bifurcations
 
         return plot_bifurcations(self, direction, ax)
-
-    def plot_partition(
-        self,
-        X: ArrayLike | None = None,
-        y: ArrayLike | None = None,
-        *,
-        dims: tuple[int, int] = (0, 1),
-        ax: Axes | None = None,
-    ) -> Axes:
-        """Plot the cells, coloured by prediction, in the plane of two features through the data's mean."""
-        from ._plots import plot_partition
-
-        return plot_partition(self, X, y, dims, ax)

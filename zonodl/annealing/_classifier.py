@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sklearn.base import ClassifierMixin
 
-from zonodl._core.arrays import FloatArray, as_count
+from zonodl._core.arrays import FloatArray
 
 from ._base import AnnealingEstimator, RandomStateLike, all_or_nothing, as_generator, check_pairs, lone_target
 from ._codebook import Codebook
@@ -70,8 +70,7 @@ class AnnealingClassifier(ClassifierMixin, AnnealingEstimator):
         self.random_state = random_state
 
     def _new_annealer(self, X: FloatArray, codes: FloatArray) -> LabelledAnnealer:
-        limit = as_count(self.max_codevectors, "max_codevectors")
-        return LabelledAnnealer(self._new_book(X, codes), limit, cooling=self.cooling)
+        return LabelledAnnealer(self._new_book(X, codes), self._max_cells(), cooling=self.cooling)
 
     @staticmethod
     def _check_room(labels: Labels, annealer: LabelledAnnealer) -> None:
@@ -133,12 +132,16 @@ class AnnealingClassifier(ClassifierMixin, AnnealingEstimator):
     def predict_proba(self, X: ArrayLike) -> FloatArray:
         """Return the Gibbs posterior of each class, of shape (n_samples, n_classes)."""
         rows = self._encode(X)
-        return self._annealer.posterior().probabilities(rows, len(self.classes_))[:, self._labels.codes]
+        return (
+            self._annealer.posterior()
+            .probabilities(rows, len(self.classes_))
+            .take(self._labels.codes, axis=1)
+        )
 
     def predict(self, X: ArrayLike) -> NDArray[Any]:
         """Return the most probable class of each sample."""
         best = self.predict_proba(X).argmax(axis=1)
-        return np.asarray(self.classes_[best])
+        return self.classes_.take(best)
 
     def _loss(self, X: ArrayLike, y: Any) -> float:
         return 1 - float(self.score(X, y))

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin
 
-from zonodl._core.arrays import FloatArray, IntArray, as_count
+from zonodl._core.arrays import FloatArray, IntArray
 from zonodl._core.errors import ConvergenceWarning
 
 from ._base import AnnealingEstimator, RandomStateLike, all_or_nothing, as_generator, check_rows
@@ -62,7 +62,7 @@ class AnnealingClusterer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clus
     52.0
     """
 
-    _error_name = "distortion"
+    _size_name, _error_name = "n_clusters", "distortion"
 
     def __init__(
         self,
@@ -80,7 +80,7 @@ class AnnealingClusterer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clus
         self.random_state = random_state
 
     def _new_annealer(self, X: FloatArray) -> Annealer:
-        return Annealer(self._new_book(X), as_count(self.n_clusters, "n_clusters"), cooling=self.cooling)
+        return Annealer(self._new_book(X), self._max_cells(), cooling=self.cooling)
 
     @all_or_nothing
     def fit(self, X: ArrayLike, y: None = None) -> Self:
@@ -97,7 +97,7 @@ class AnnealingClusterer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clus
     def _quench(self, annealer: Annealer, X: FloatArray, rng: np.random.Generator) -> None:
         partition = quench(annealer.book, X, self.n_clusters, rng)
         annealer.resume(partition.book, self.n_clusters)
-        self._annealer, self.labels_, self.inertia_ = annealer, partition.cells, partition.inertia
+        self._annealer, self.labels_, self.inertia_ = annealer, partition.cells.copy(), partition.inertia
         if partition.book.size < self.n_clusters:
             message = f"X has only {partition.book.size} distinct rows, for n_clusters={self.n_clusters}."
             warnings.warn(message, ConvergenceWarning, stacklevel=4)

@@ -1,5 +1,6 @@
 """A set of codevectors that learns online, and whose cells split, merge and disappear."""
 
+from collections.abc import Callable
 from copy import deepcopy
 from typing import Any
 
@@ -34,9 +35,15 @@ class _CellField:
         getattr(book, self.array)[self.field, : book.size] = values
 
 
-def row_chunks(count: int) -> list[slice]:
-    """Cut rows into pieces that are each worth a thread."""
-    return [slice(start, start + _ROWS_PER_THREAD) for start in range(0, count, _ROWS_PER_THREAD)]
+def over_rows(function: Callable[..., None], model: tuple[Any, ...], *arrays: NDArray[Any]) -> None:
+    """Call ``function(*model, *arrays)``, on several threads if the arrays have enough rows to share."""
+    if (count := len(arrays[0])) <= _ROWS_PER_THREAD:
+        function(*model, *arrays)
+    else:
+        thread_map(
+            lambda start: function(*model, *(array[start : start + _ROWS_PER_THREAD] for array in arrays)),
+            range(0, count, _ROWS_PER_THREAD),
+        )
 
 
 class Codebook:
@@ -94,7 +101,7 @@ class Codebook:
     @property
     def n_observations(self) -> int:
         """How many rows the codebook has learned from."""
-        return int(self.settings[k.SEEN])
+        return int(self.settings.item(k.SEEN))
 
     @property
     def state(self) -> tuple[FloatArray, FloatArray, FloatArray, FloatArray]:
@@ -105,8 +112,8 @@ class Codebook:
         """Return an independent copy that shares the divergence."""
         twin = object.__new__(Codebook)
         twin.dim, twin.size, twin.divergence = self.dim, self.size, self.divergence
-        twin.vectors, twin.scalars, twin.table, twin.settings = (np.array(array) for array in self.state)
-        twin.payload = deepcopy(self.payload)
+        twin.vectors, twin.scalars, twin.table, twin.settings = map(np.array, self.state)
+        twin.payload = {name: deepcopy(rows) for name, rows in self.payload.items()}
         return twin
 
     def refresh(self) -> None:
@@ -171,10 +178,7 @@ class Codebook:
     def nearest(self, X: FloatArray) -> tuple[IntArray, FloatArray]:
         """Return each row's nearest cell and its divergence from it."""
         cells, least, kind = np.empty(len(X), np.int64), np.empty(len(X)), self.divergence.kind
-        thread_map(
-            lambda rows: k.nearest(self.table, kind, self.size, X[rows], cells[rows], least[rows]),
-            row_chunks(len(X)),
-        )
+        over_rows(k.nearest, (self.table, kind, self.size), X, cells, least)
         return cells, least if kind == k.SQUARED else np.maximum(least + self.divergence.potential(X), 0)
 
     def divergences(self, X: FloatArray) -> FloatArray:
@@ -199,17 +203,17 @@ class Codebook:
             self.scalars = np.concatenate([self.scalars, np.zeros((k.N_SCALARS, more))], axis=1)
             self.table = np.concatenate([self.table, np.zeros((more // LANES, self.dim + 1, LANES))])
 
-    def add(self, point: ArrayLike, label: float = -1) -> int:
-        """Add a cell with no mass, and return its index."""
-        cell = self.size
-        self._reserve(cell + 1)
-        self.size += 1
-        self.vectors[:, cell], self.scalars[:, cell] = 0, 0
-        self.centers[cell], self.labels[cell] = point, label
+    def add(self, points: ArrayLike, labels: ArrayLike = -1) -> None:
+        """Add a cell with no mass at a point, or at each of several."""
+        new = slice(self.size, self.size + np.size(points) // self.dim)
+        self._reserve(new.stop)
+        self.size = new.stop
+        self.vectors[:, new], self.scalars[:, new] = 0, 0
+        self.vectors[k.CENTER, new], self.scalars[k.LABEL, new] = points, labels
         for name, rows in self.payload.items():
-            self.payload[name] = np.concatenate([rows, np.zeros((1, *rows.shape[1:]), rows.dtype)])
+            blank = np.zeros((new.stop - new.start, *rows.shape[1:]), rows.dtype)
+            self.payload[name] = np.concatenate([rows, blank])
         self.refresh()
-        return cell
 
     def split(self, cells: ArrayLike, offsets: FloatArray | None = None) -> IntArray:
         """Split distinct cells, each into ``center - offset`` in place and a new ``center + offset``.
@@ -256,18 +260,21 @@ class Codebook:
 
     def remove(self, cells: ArrayLike) -> None:
         """Delete cells, given as indices or a mask. The others keep their order."""
-        kept = np.delete(np.arange(self.size), np.asarray(cells))
+        doomed = np.zeros(self.size, bool)
+        doomed[np.asarray(cells)] = True
+        kept = (~doomed).nonzero()[0]
         self.size = len(kept)
-        self.vectors[:, : self.size] = self.vectors[:, kept]
-        self.scalars[:, : self.size] = self.scalars[:, kept]
+        self.vectors[:, : self.size] = self.vectors.take(kept, axis=1)
+        self.scalars[:, : self.size] = self.scalars.take(kept, axis=1)
         self.payload = {name: rows[kept] for name, rows in self.payload.items()}
         self.refresh()
 
     def separations(self) -> FloatArray:
         """Return the symmetrised divergences between cells: infinite on the diagonal and across classes."""
         gaps = self.divergences(self.centers)
-        gaps = (gaps + gaps.T) / 2
-        gaps[self.labels[:, None] != self.labels] = np.inf
+        if self.divergence.kind != k.SQUARED:
+            gaps = (gaps + gaps.T) / 2
+        np.copyto(gaps, np.inf, where=self.labels[:, None] != self.labels)
         np.fill_diagonal(gaps, np.inf)
         return gaps
 

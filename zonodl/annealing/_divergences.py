@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import kl_div
 
-from zonodl._core.arrays import FloatArray, as_matrix
+from zonodl._core.arrays import FloatArray, IntArray, as_matrix
 
-from ._kernels import CUSTOM, ITAKURA_SAITO, KL, SQUARED
+from ._kernels import CUSTOM, ITAKURA_SAITO, KL, SQUARED, squared_distances
 
 
 class Divergence:
@@ -32,10 +32,10 @@ class Divergence:
         """Return the part of each row's divergence that the kernels leave out."""
         return np.zeros(len(X))
 
-    def between(self, X: FloatArray, centers: FloatArray) -> FloatArray:
-        """Return the divergence of each row from the same row of ``centers``."""
-        differences = X - centers
-        return np.asarray(np.einsum("ij,ij->i", differences, differences))
+    def between(self, X: FloatArray, centers: FloatArray, cells: IntArray) -> FloatArray:
+        """Return the divergence of each row from the centre of its cell."""
+        squared_distances(X, centers, cells, out := np.empty(len(X)))
+        return out
 
     def confine(self, centers: FloatArray, offsets: FloatArray) -> FloatArray:
         """Shorten offsets so that ``centers + offsets`` and ``centers - offsets`` stay in the domain."""
@@ -61,8 +61,8 @@ class _KullbackLeibler(_Positive):
     def potential(self, X: FloatArray) -> FloatArray:
         return np.asarray(np.sum(X * np.log(np.where(X > 0, X, 1.0)) - X, axis=1))
 
-    def between(self, X: FloatArray, centers: FloatArray) -> FloatArray:
-        return np.asarray(kl_div(X, np.maximum(centers, 1e-9 * centers.max())).sum(axis=1))
+    def between(self, X: FloatArray, centers: FloatArray, cells: IntArray) -> FloatArray:
+        return np.asarray(kl_div(X, np.maximum(centers, 1e-9 * centers.max())[cells]).sum(axis=1))
 
 
 class _ItakuraSaito(_Positive):
@@ -79,8 +79,9 @@ class _ItakuraSaito(_Positive):
     def potential(self, X: FloatArray) -> FloatArray:
         return np.asarray(-np.log(X).sum(axis=1))
 
-    def between(self, X: FloatArray, centers: FloatArray) -> FloatArray:
-        return np.asarray(np.sum(X / centers - np.log(X / centers) - 1, axis=1))
+    def between(self, X: FloatArray, centers: FloatArray, cells: IntArray) -> FloatArray:
+        ratios = X / centers[cells]
+        return np.asarray(np.sum(ratios - np.log(ratios) - 1, axis=1))
 
 
 class Mahalanobis(Divergence):
@@ -168,10 +169,9 @@ class Bregman(Divergence):
     def potential(self, X: FloatArray) -> FloatArray:
         return np.asarray(self.phi(X), dtype=np.float64)
 
-    def between(self, X: FloatArray, centers: FloatArray) -> FloatArray:
-        return np.asarray(
-            self.phi(X) - self.phi(centers) - np.sum(self.gradient(centers) * (X - centers), axis=1)
-        )
+    def between(self, X: FloatArray, centers: FloatArray, cells: IntArray) -> FloatArray:
+        rise = np.sum(self.gradient(centers)[cells] * (X - centers[cells]), axis=1)
+        return np.asarray(self.phi(X) - self.phi(centers)[cells] - rise)
 
     def confine(self, centers: FloatArray, offsets: FloatArray) -> FloatArray:
         for _ in range(60):

@@ -208,21 +208,26 @@ def all_scores(table: FloatArray, kind: int, X: FloatArray, out: FloatArray) -> 
         score(table, kind, out.shape[1] // LANES, X, row, out[row])
 
 
+@simd_kernel
+def squared_distances(X: FloatArray, centers: FloatArray, cells: IntArray, out: FloatArray) -> None:
+    """Write each row's squared distance from the centre of its cell."""
+    for row in range(len(X)):
+        cell, total = np.uint64(cells[row]), 0.0
+        for j in range(X.shape[1]):
+            total += (X[row, j] - centers[cell, j]) * (X[row, j] - centers[cell, j])
+        out[row] = total
+
+
 @kernel
 def update_means(X: FloatArray, cells: IntArray, counts: FloatArray, means: FloatArray) -> None:
-    """Add each row to its cell's count and mean. Deviations are summed, so a constant column stays exact."""
-    sums = np.zeros(means.shape)
+    """Add each row to its cell's count and running mean. A constant column stays exact."""
     for row in range(len(X)):
         cell = np.uint64(cells[row])
-        if counts[cell] == 0:
-            for j in range(X.shape[1]):
-                means[cell, j] = X[row, j]
+        past = 1.0 if counts[cell] else 0.0  # with none, the old mean must leave no rounding error behind
         counts[cell] += 1
+        step = 1 / counts[cell]
         for j in range(X.shape[1]):
-            sums[cell, j] += X[row, j] - means[cell, j]
-    for index in range(len(means)):
-        for j in range(X.shape[1]):
-            means[index, j] += sums[index, j] / max(counts[index], _TINY)
+            means[cell, j] = past * means[cell, j] + step * (X[row, j] - past * means[cell, j])
 
 
 @simd_kernel
@@ -243,43 +248,52 @@ def sweep(
     table: FloatArray,
     settings: FloatArray,
     X: FloatArray,
-    rows: IntArray,
-    cells: IntArray,
-    margins: FloatArray,
+    places: IntArray,
+    gaps: FloatArray,
+    stirs: FloatArray,
 ) -> float:
-    """Move each of the rows to a better cell, if there is one, and return the distortion saved.
+    """Move rows to better cells, and return the distortion saved.
 
     For squared distance this is Hartigan's rule, which counts the shift of both centres and so escapes
-    many of Lloyd's fixed points. ``margins`` receives how far each row is from moving.
+    many of Lloyd's fixed points. Each row has two ``places``, its cell and the next best, and two ``gaps``:
+    the margin between them, and what may be left of it. ``stirs`` holds the most that a move into or out of
+    each cell saved in the last sweep, which measures how fast its borders shift. Only rows whose margin
+    that may have used up are visited.
     """
     kind, size = int(settings[KIND]), int(settings[SIZE])
     blocks = (size + LANES - 1) // LANES
     scores, discounts = scalars[_SCORES], scalars[_SHARES]
+    hartigan = 1.0 if kind == SQUARED else 0.0
+    for row in range(len(X)):
+        gaps[1, row] -= stirs[np.uint64(places[0, row])] + stirs[np.uint64(places[1, row])]
     for cell in range(size):
-        discounts[cell] = scalars[MASS, cell] / (scalars[MASS, cell] + 1) if kind == SQUARED else 1.0
+        stirs[cell], discounts[cell] = 0, 1 - hartigan / (scalars[MASS, cell] + 1)
     saved = 0.0
-    for row in rows:
-        home = cells[row]
+    for row in range(len(X)):
+        if gaps[1, row] > 0:
+            continue
+        home = places[0, row]
         mass = scalars[MASS, home]
         score(table, kind, blocks, X, row, scores)
-        stay = scores[home] * mass / max(mass - 1, 1.0) if kind == SQUARED else scores[home]
+        stay = scores[home] * (1 + hartigan / max(mass - 1, 1.0))
         for cell in range(size):
             scores[cell] *= discounts[cell]
         scores[home] = np.inf
         leave = minimum(scores, blocks)
-        margins[row] = abs(leave - stay)
         slack = 1e-10 * abs(stay)  # ties must not be decided by rounding, which depends on the units
+        rival = places[1, row] = first_at_most(scores, blocks, leave + slack)
+        margin = gaps[0, row] = gaps[1, row] = abs(leave - stay)
         if mass < 2 or leave >= stay - slack:
             continue
-        saved += stay - leave
-        cells[row] = first_at_most(scores, blocks, leave + slack)
-        for cell, sign in ((home, -1.0), (cells[row], 1.0)):
+        saved += margin
+        places[0, row], places[1, row] = rival, home
+        for cell, sign in ((home, -1.0), (rival, 1.0)):
             scalars[MASS, cell] += sign
             step = sign / scalars[MASS, cell]
             for j in range(X.shape[1]):
                 vectors[CENTER, cell, j] += step * (X[row, j] - vectors[CENTER, cell, j])
-            if kind == SQUARED:
-                discounts[cell] = scalars[MASS, cell] / (scalars[MASS, cell] + 1)
+            stirs[cell] = max(stirs[cell], margin)
+            discounts[cell] = 1 - hartigan / (scalars[MASS, cell] + 1)
             if kind != CUSTOM:
                 tabulate_cell(vectors, scalars, table, kind, settings[FLOOR], cell)
     return saved

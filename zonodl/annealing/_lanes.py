@@ -54,14 +54,22 @@ def _score_block(
         start = builder.mul(builder.add(base, line), _INDEX(LANES))
         return builder.load(_lanes_at(builder, table, start), align=8)
 
-    total = cgutils.alloca_once_value(builder, load(dim))
-    with cgutils.for_range(builder, dim) as loop:
-        left, right = load(loop.index), _broadcast(builder, feature(loop.index))
+    def add_term(total: Any, j: Any) -> None:
+        left, right = load(j), _broadcast(builder, feature(j))
         if squared:
             left = right = builder.fsub(left, right)
         term = builder.fmul(left, right, flags=["contract"])
         builder.store(builder.fadd(builder.load(total), term, flags=["contract"]), total)
-    return builder.load(total)
+
+    # With one sum, each feature would wait for the one before.
+    even, odd = (cgutils.alloca_once_value(builder, start) for start in (load(dim), _VECTOR(None)))
+    last = builder.sub(dim, _INDEX(1))
+    with cgutils.for_range_slice(builder, _INDEX(0), last, _INDEX(2)) as (j, _):
+        add_term(even, j)
+        add_term(odd, builder.add(j, _INDEX(1)))
+    with builder.if_then(builder.trunc(dim, ir.IntType(1))):
+        add_term(even, last)
+    return builder.fadd(builder.load(even), builder.load(odd))
 
 
 def _least_lane(builder: Any, lanes: Any) -> Any:

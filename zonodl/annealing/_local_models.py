@@ -5,18 +5,21 @@ Each kind keeps its cells in one array with a row per cell, so that a codebook c
 
 from copy import deepcopy
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from sklearn.base import clone
 
 from zonodl._core.arrays import FloatArray, IntArray
 from zonodl._core.errors import LimitError
 from zonodl._core.jit import simd_kernel
 
-MAX_MOMENTS = 2**26
-_RIDGES = np.array([1e100, *np.logspace(1.5, -4, 12), 1e-7, 1e-11])
+from ._base import check_pairs, in_range
+from ._ridge import solve_ridges
+
+_MAX_MOMENTS = 2**26
 
 
 def group_rows(cells: IntArray, size: int) -> list[IntArray]:
@@ -81,14 +84,14 @@ class AffineFit:
 
     def predict(self, X: FloatArray, cells: IntArray) -> FloatArray:
         """Apply each row's own model."""
-        out = self.intercepts[cells]
+        out = self.intercepts.take(cells, axis=0)
         _evaluate(self.slopes, X, cells, out)
         return out
 
-    def coefficients(self, n_features: int, *, flat: bool) -> tuple[FloatArray, FloatArray]:
-        """Return copies of the slopes and intercepts, without the axis of outputs if ``flat``."""
+    def coefficients(self, n_features: int, *, scalar: bool) -> tuple[FloatArray, FloatArray]:
+        """Return copies of the slopes and intercepts, without the axis of outputs if y is ``scalar``."""
         slopes = self.slopes.copy() if self.slopes.size else np.zeros((*self.slopes.shape[:2], n_features))
-        return (slopes[:, 0], self.intercepts[:, 0].copy()) if flat else (slopes, self.intercepts.copy())
+        return (slopes[:, 0], self.intercepts[:, 0].copy()) if scalar else (slopes, self.intercepts.copy())
 
 
 @dataclass(frozen=True)
@@ -144,54 +147,13 @@ class AffineModels:
         squares, means = state[:, inputs, inputs] / counts, state[:, 0, inputs] / counts
         return np.asarray(np.sum((1 - 1e-12) * squares - means**2, axis=1))
 
-    def solve(self, state: NDArray[Any], only: IntArray | slice = slice(None)) -> AffineFit:
-        """Solve some cells' ridge regressions, shrunk towards the model of all cells together.
-
-        Generalised cross-validation picks each ridge, and its value is the cell's loss. An empty cell gets
-        the overall model.
-        """
-        overall = state.sum(axis=0, keepdims=True)
-        d = self.inputs
-        squares = np.diagonal(overall[0])[1 : d + 1] / overall[0, 0, 0]
-        variances = squares - (overall[0, 0, 1 : d + 1] / overall[0, 0, 0]) ** 2
-        varies = variances > 1e-12 * squares
-        scales = np.where(varies, 1 / np.sqrt(np.where(varies, variances, 1.0)), 0.0)
-        prior = self._ridge(overall, scales, np.zeros((1, len(self.origin) - d, d)))[0]
-        state = state[only]
-        counts = state[:, 0, 0].copy()
-        slopes, means, losses = self._ridge(
-            np.where(counts[:, None, None] > 0, state, overall), scales, prior
-        )
-        means += self.origin
-        intercepts = means[:, d:] - np.einsum("koi,ki->ko", slopes, means[:, :d])
-        return AffineFit(np.ascontiguousarray(slopes), np.ascontiguousarray(intercepts), counts, losses)
-
-    def _ridge(
-        self, moments: FloatArray, scales: FloatArray, prior: FloatArray
-    ) -> tuple[FloatArray, FloatArray, FloatArray]:
-        d, counts = self.inputs, moments[:, 0, 0]
-        means = moments[:, 0, 1:] / counts[:, None]
-        covariances = moments[:, 1:, 1:] / counts[:, None, None] - means[:, :, None] * means[:, None, :]
-        xx, yx, yy = covariances[:, :d, :d], covariances[:, d:, :d], covariances[:, d:, d:]
-        left = yx - prior @ xx
-        unexplained = np.einsum("koo->k", yy) - np.sum((yx + left) * prior, axis=(1, 2))
-        if d == 0:
-            return left, means, np.maximum(unexplained, 0)
-        values, bases = np.linalg.eigh(xx * np.outer(scales, scales))
-        values = np.maximum(values, 0)
-        left = (left * scales) @ bases
-        ridges = (values.mean(axis=1, keepdims=True) + 1e-4) * _RIDGES
-        inverses = 1 / (values[:, None, :] + ridges[:, :, None])
-        kept = inverses * values[:, None, :]
-        residuals = unexplained[:, None] - np.einsum(
-            "ki,kri->kr", (left**2).sum(axis=1), inverses * (2 - kept)
-        )
-        # Counting each slope 1.4 times is the usual guard against this criterion's taste for overfitting.
-        spare = 1 - (0.5 + 1.4 * kept.sum(axis=2)) / np.maximum(counts, 1)[:, None]
-        scores = np.where(spare > 0.05, np.maximum(residuals, 0) / np.maximum(spare, 0.05) ** 2, np.inf)
-        cell, best = np.arange(len(counts)), scores.argmin(axis=1)
-        change = (left * inverses[cell, best][:, None, :]) @ bases.transpose(0, 2, 1)
-        return prior + change * scales, means, scores[cell, best]
+    def solve(self, state: NDArray[Any], cells: IntArray | None = None) -> AffineFit:
+        """Solve the ridge regressions of some cells, or all. A loss is the cross-validation criterion."""
+        cells = np.arange(len(state)) if cells is None else cells
+        shape = len(cells), len(self.origin) - self.inputs
+        slopes, intercepts, losses = np.empty((*shape, self.inputs)), np.empty(shape), np.empty(len(cells))
+        solve_ridges(state, self.origin, cells, slopes, intercepts, losses)
+        return AffineFit(slopes, intercepts, state[:, 0, 0][cells], losses)
 
 
 @dataclass
@@ -251,20 +213,34 @@ class EstimatorModels:
             if local:
                 local.count = min(local.count, age)
 
-    def solve(self, state: NDArray[Any], only: IntArray | slice = slice(None)) -> EstimatorFit:
-        """Collect the cells' models."""
-        cells = [local or _Local(self.overall, 0, 0) for local in state[only]]
-        counts, losses = np.array([(cell.count, cell.loss) for cell in cells], dtype=np.float64).T
-        return EstimatorFit([cell.estimator for cell in cells], self.n_outputs, counts, losses)
+    def solve(self, state: NDArray[Any], cells: IntArray | None = None) -> EstimatorFit:
+        """Collect the models of some cells, or all."""
+        found = [local or _Local(self.overall, 0, 0) for local in (state if cells is None else state[cells])]
+        counts, losses = np.array([(local.count, local.loss) for local in found], dtype=np.float64).T
+        return EstimatorFit([local.estimator for local in found], self.n_outputs, counts, losses)
 
 
 LocalModels = AffineModels | EstimatorModels
 LocalFit = AffineFit | EstimatorFit
 
 
-def predict_unsolved(models: LocalModels, state: NDArray[Any], X: FloatArray, cells: IntArray) -> FloatArray:
-    """Predict one row by solving its cell alone, for callers that learn again after every prediction."""
-    return models.solve(state, cells).predict(X, np.arange(len(X)))
+class LazyFit:
+    """The models of cells that have not changed since, solved only as far as they are needed."""
+
+    def __init__(self, models: LocalModels, state: NDArray[Any]) -> None:
+        self._models, self.state, self._asked = models, state, False
+
+    @cached_property
+    def solved(self) -> LocalFit:
+        """The models of all cells."""
+        return self._models.solve(self.state)
+
+    def predict(self, X: FloatArray, cells: IntArray) -> FloatArray:
+        """Apply each row's own model. A stream predicts one row between updates, which needs one cell."""
+        asked, self._asked = self._asked, True
+        if len(X) == 1 and not asked:
+            return self._models.solve(self.state, cells).predict(X, np.zeros(1, np.int64))
+        return self.solved.predict(X, cells)
 
 
 def as_local_models(local_model: Any, X: FloatArray, Y: FloatArray, max_cells: int) -> LocalModels:
@@ -274,9 +250,9 @@ def as_local_models(local_model: Any, X: FloatArray, Y: FloatArray, max_cells: i
     if not isinstance(local_model, str) or local_model not in ("constant", "affine"):
         raise ValueError(f"local_model is {local_model!r}; give 'constant', 'affine' or a regressor.")
     models = AffineModels(X, Y, affine=local_model == "affine")
-    if max_cells * (len(models.origin) + 1) ** 2 > MAX_MOMENTS:
+    if max_cells * (len(models.origin) + 1) ** 2 > _MAX_MOMENTS:
         raise LimitError(
-            f"{max_cells} local models of {len(models.origin)} variables need more than {MAX_MOMENTS} "
+            f"{max_cells} local models of {len(models.origin)} variables need more than {_MAX_MOMENTS} "
             "moments. Use fewer cells or features, or local_model='constant'."
         )
     return models
@@ -287,11 +263,16 @@ def can_learn_online(estimator: Any) -> bool:
     return isinstance(estimator.local_model, str) or hasattr(estimator.local_model, "partial_fit")
 
 
-def as_targets(y: Any, n_outputs: int | None = None) -> FloatArray:
-    """Return validated regression targets as a matrix."""
-    Y = np.array(y, dtype=np.float64, order="C").reshape(len(y), -1)
-    if n_outputs is not None and Y.shape[1] != n_outputs:
-        raise ValueError(f"y has {Y.shape[1]} outputs, but the model was started with {n_outputs}.")
-    if not np.abs(Y).max() < 1e70:
+def check_regression(estimator: Any, X: ArrayLike, y: Any, *, reset: bool) -> tuple[FloatArray, FloatArray]:
+    """Validate samples and their targets, as a matrix. ``reset`` records the shape of y in the estimator."""
+    rows, values = check_pairs(estimator, X, y, reset=reset, multi_output=True, y_numeric=True)
+    Y = np.array(values, dtype=np.float64, order="C").reshape(len(rows), -1)
+    if not in_range(Y):
         raise ValueError("y holds NaN or a magnitude of 1e70 or more; clean or rescale it.")
-    return Y
+    if reset:
+        estimator.n_outputs_, estimator._scalar_y = Y.shape[1], values.ndim == 1
+    elif Y.shape[1] != estimator.n_outputs_:
+        raise ValueError(
+            f"y has {Y.shape[1]} outputs, but the model was started with {estimator.n_outputs_}."
+        )
+    return rows, Y

@@ -204,8 +204,7 @@ def plot_tree(model: Any, max_depth: int | None, ax: Axes | None) -> Axes:
     while stack:
         order.append(node := stack.pop())
         stack += reversed(cells[node].children) if cells[node].depth < deepest else []
-    places, counts = np.zeros((len(cells), 2)), np.array([cell.count for cell in cells], dtype=np.float64)
-    counts[tree.leaves] = tree.counts
+    places, counts = np.zeros((len(cells), 2)), tree.totals(tree.counts, tree.leaves)
     ends = [node for node in order if cells[node].router is None or cells[node].depth == deepest]
     places[ends, 0], places[:, 1] = np.arange(len(ends)), [cell.depth for cell in cells]
     for node in reversed(order):

@@ -1,5 +1,7 @@
 """The zero-temperature end of batch clustering: exact descent, and rounds of splitting and merging back."""
 
+from copy import copy
+
 import numpy as np
 
 from zonodl._core.arrays import FloatArray, IntArray
@@ -8,90 +10,128 @@ from . import _kernels as k
 from ._codebook import Codebook
 from ._schedule import progress_if
 
-_MAX_SWEEPS = 300
-_BORDER_SWEEPS = 12
+_MAX_SWEEPS = 2000
+_NOISE = 1.5  # in the logarithm of the cells' merits, once nearly all rounds have failed
+_SEARCH_TOL, _FINE_TOL, _FINAL_TOL = 1e-4, 2e-5, 2e-6
 
 
 class Partition:
-    """A codebook at zero temperature, with the cell and margin of each row of a data set."""
+    """A codebook at zero temperature, with the cell of each row of a data set."""
 
-    def __init__(self, book: Codebook, X: FloatArray, tolerance: float) -> None:
-        """Descend until a sweep saves less than the share ``tolerance`` of the distortion."""
-        self.book, self.X = book, X
-        self.cells, divergences = book.nearest(X)
-        self.margins = np.empty(len(X))
-        book.recenter(X, self.cells)
-        everything, enough = np.arange(len(X)), tolerance * divergences.sum()
-        for _ in range(_MAX_SWEEPS):
-            if self._sweep(everything) <= enough:
-                break
-            # Only rows near a boundary can move soon, so most sweeps visit those alone.
-            glimpse = self.margins[:: 1 + len(X) // 1024]
-            border = np.flatnonzero(
-                self.margins <= np.partition(glimpse, len(glimpse) // 8)[len(glimpse) // 8]
-            )
-            for _ in range(_BORDER_SWEEPS):
-                if self._sweep(border) <= enough / 4:
-                    break
-        self.cells, self.divergences = book.nearest(X)
+    def __init__(self, book: Codebook, X: FloatArray, tol: float) -> None:
+        """Descend until a sweep of all rows saves less than the share ``tol`` of the distortion."""
+        self.book, self.X, self._scratch = book, X, np.empty_like(X)
+        self._places, self._gaps = np.zeros((2, len(X)), np.int64), np.zeros((2, len(X)))
+        book.recenter(X, self.snap().cells)
+        self.descend(tol)
+
+    @property
+    def cells(self) -> IntArray:
+        """The cell of each row."""
+        cells: IntArray = self._places[0]
+        return cells
+
+    def snap(self) -> "Partition":
+        """Give each row to its nearest cell, as a prediction would. The centres and masses stay."""
+        self.cells[:], self.divergences = self.book.nearest(self.X)
+        self.inertia = float(self.divergences.sum())
+        return self
+
+    def copy(self) -> "Partition":
+        """Return an independent partition of the same rows."""
+        twin = copy(self)
+        twin.book, twin._places, twin._gaps = self.book.copy(), self._places.copy(), self._gaps.copy()
+        return twin
+
+    def _settle(self, stirs: FloatArray, tol: float) -> int:
+        """Sweep the stirred cells, and then wherever rows still move. Return the number of sweeps."""
+        book, sweeps, saved = self.book, 0, np.inf
+        while saved > tol * self.inertia and sweeps < _MAX_SWEEPS:
+            saved, sweeps = k.sweep(*book.state, self.X, self._places, self._gaps, stirs), sweeps + 1
+            if book.divergence.kind == k.CUSTOM:
+                book.refresh()
+        return sweeps
+
+    def descend(self, tol: float) -> None:
+        """Move rows until a sweep of them all saves less than the share ``tol`` of the distortion."""
+        left = _MAX_SWEEPS
+        while left > 0 and (sweeps := self._settle(np.full(self.book.size, np.inf), tol)) > 1:
+            left -= sweeps
+        self.measure()
+
+    def measure(self) -> None:
+        """Bring ``divergences`` and ``inertia`` up to date."""
+        self.divergences = self.book.divergence.between(self.X, self.book.centers, self.cells)
         self.inertia = float(self.divergences.sum())
 
-    def _sweep(self, rows: IntArray) -> float:
-        saved = k.sweep(*self.book.state, self.X, rows, self.cells, self.margins)
-        if self.book.divergence.kind == k.CUSTOM:
-            self.book.refresh()
-        return saved
+    def losses(self) -> FloatArray:
+        """Return what removing each cell would add to the distortion."""
+        return np.bincount(self.cells, self._gaps[0], self.book.size)
 
-    def total(self, values: FloatArray) -> FloatArray:
-        """Sum a value of the rows over each cell."""
-        return np.bincount(self.cells, values, self.book.size).astype(np.float64)
+    def _place(self, rows: IntArray, tol: float) -> None:
+        """Give rows that no cell counts to their nearest cells, and let those settle."""
+        book, X = self.book, self.X.take(rows, axis=0, out=self._scratch[: len(rows)], mode="clip")
+        self.cells[rows] = cells = book.nearest(X)[0]
+        k.update_means(X, cells, book.masses, book.centers)
+        book.refresh()
+        stirs = np.zeros(book.size)
+        stirs[cells] = np.inf
+        self._settle(stirs, tol)
 
-    def split(self, count: int, rng: np.random.Generator, *, noise: float = 0.0) -> Codebook:
-        """Return a codebook in which up to ``count`` of the cells with most to gain are split."""
-        book = self.book.copy()
-        stride = 1 + len(self.X) // (256 * book.size)
-        book.measure(np.ascontiguousarray(self.X[::stride]), self.cells[::stride].copy(), rng, steps=2)
-        gains = np.sqrt(self.total(self.divergences) * book.masses * book.critical_temperatures)
-        gains *= np.exp(noise * rng.standard_normal(book.size))
-        chosen = np.argsort(-gains, kind="stable")[:count]
-        book.split(chosen[gains[chosen] > 0])
-        return book
+    def split(self, count: int, rng: np.random.Generator, noise: float, tol: float) -> None:
+        """Add a cell in each of the ``count`` with most distortion, halfway to one of its farther rows."""
+        book, cells = self.book, self.cells
+        gains = np.bincount(cells, self.divergences, book.size) * rng.lognormal(0, noise, book.size)
+        chosen = (-gains).argsort(kind="stable")[:count]
+        rows = np.bincount(chosen, minlength=book.size).astype(bool).take(cells).nonzero()[0]
+        # Each cell's last row in this order is drawn with probability proportional to its divergence.
+        order = rows[(self.divergences[rows] / rng.standard_exponential(len(rows))).argsort()]
+        targets = np.zeros(book.size, np.int64)
+        targets[cells[order]] = order
+        book.masses[chosen] = 0
+        book.add((book.centers[chosen] + self.X[targets[chosen]]) / 2)
+        self._place(rows, tol)
 
-    def shrink(self, size: int, rng: np.random.Generator, *, noise: float = 0.0) -> Codebook:
-        """Return a codebook of ``size`` cells, in which the least missed are merged into a neighbour."""
-        book = self.book.copy()
-        losses = self.total(self.margins) * np.exp(noise * rng.standard_normal(book.size))
-        neighbours = book.separations().argmin(axis=1)
+    def shrink(self, size: int, rng: np.random.Generator, noise: float, tol: float) -> None:
+        """Remove the least missed cells, down to ``size`` if that leaves each of them a neighbour."""
+        book, neighbours = self.book, np.zeros(self.book.size, np.int64)
+        neighbours[self.cells] = self._places[1]
         doomed: list[int] = []
         spared: set[int] = set()
-        for cell in np.argsort(losses, kind="stable").tolist():
-            if len(doomed) < book.size - size and cell not in spared:
+        for cell in (self.losses() * rng.lognormal(0, noise, book.size)).argsort(kind="stable").tolist():
+            if len(doomed) == book.size - size:
+                break
+            if cell not in spared:
                 doomed.append(cell)
                 spared.add(neighbours[cell])  # it looks dispensable only while the other is there
-        book.remove(np.array(doomed, dtype=np.int64))
-        return book
+        kept = np.ones(book.size, bool)
+        kept[doomed] = False
+        book.remove(~kept)
+        orphans, lonely = ~kept[self._places]
+        self._gaps[1, lonely] = 0
+        self._places = np.maximum(kept.cumsum() - 1, 0)[self._places]
+        self._place(orphans.nonzero()[0], tol)
 
 
-def _fill(partition: Partition, size: int, rng: np.random.Generator, tolerance: float) -> Partition:
-    """Replace empty cells and add missing ones, for as long as some row is apart from its codevector."""
+def _filled(book: Codebook, X: FloatArray, size: int, tol: float) -> Partition:
+    """Descend, replacing empty cells and adding missing ones while some row is apart from its codevector."""
     for _ in range(2 * size):
-        book, X = partition.book, partition.X
+        partition = Partition(book, X, tol).snap()
         used = np.bincount(partition.cells, minlength=book.size) > 0
-        if used.all() and book.size == size:
-            break
+        if used.sum() == size:
+            return partition
+        offsets = np.abs(X - book.centers[partition.cells]).max(axis=1)
+        apart = np.flatnonzero(offsets > 1e-12 * np.abs(X).max(axis=1))
         book.remove(~used)
-        cells, divergences = book.nearest(X)
-        apart = np.abs(X - book.centers[cells]).max(axis=1) > 1e-12 * np.abs(X).max(axis=1)
-        if not apart.any():
-            return Partition(book, X, tolerance)
-        book.add(X[np.argmax(np.where(apart, divergences, -1))])
-        partition = Partition(book, X, tolerance)
-    return partition
+        if not len(apart):
+            break
+        apart = apart[np.argsort(-partition.divergences[apart], kind="stable")]
+        farthest = np.sort(np.unique(partition.cells[apart], return_index=True)[1])  # one from each cell
+        book.add(X[apart[farthest[: size - book.size]]])
+    return Partition(book, X, tol).snap()
 
 
-def reshuffle(
-    best: Partition, rng: np.random.Generator, rounds: int, tolerance: float
-) -> tuple[Partition, bool]:
+def reshuffle(best: Partition, rng: np.random.Generator, rounds: int, tol: float) -> tuple[Partition, bool]:
     """Add cells and take as many away, keeping whatever lowers the distortion, until ``rounds`` fail.
 
     Also say whether some other partition came so close to the best that more data might prefer it.
@@ -101,11 +141,14 @@ def reshuffle(
         for _ in range(4 * rounds):
             if failures >= rounds or best.inertia == 0:
                 break
-            count = 1 + int(rng.integers(min(size, max(4, size // 8))))
-            noise = 0.7 * failures / rounds
-            grown = Partition(best.split(count, rng, noise=noise), best.X, 30 * tolerance)
-            trial = Partition(grown.shrink(size, rng, noise=noise), best.X, tolerance)
-            failures += trial.inertia > (1 - tolerance) * best.inertia
+            trial, noise = best.copy(), _NOISE * failures / rounds
+            trial.split(1 + int(rng.integers(min(size, max(4, size // 8)))), rng, noise, 100 * tol)
+            trial.shrink(size, rng, noise, tol)
+            trial.measure()
+            excess = trial.inertia / best.inertia - 1
+            if excess < 10 * tol and abs(excess) > 1e-9:  # promising, and not the same partition again
+                trial.descend(tol)
+            failures += trial.inertia > (1 - tol) * best.inertia
             inertias.append(trial.inertia)
             if trial.inertia < (1 - 1e-9) * best.inertia and trial.book.size == size:
                 best = trial
@@ -117,42 +160,48 @@ def _include_the_rare(found: Partition, X: FloatArray, rng: np.random.Generator)
     """Check a partition of a sample against the small, distant groups of rows that sampling misjudges."""
     book, size = found.book.copy(), found.book.size
     divergences = book.nearest(X)[1]
-    price = found.total(found.margins).min() * len(X) / len(found.X) / 4  # at most what a cell is worth
+    price = found.losses().min() * len(X) / len(found.X) / 4  # at most what a cell is worth
     for _ in range(size):
         farthest = int(divergences.argmax())
         far = np.flatnonzero(divergences >= divergences[farthest] / 4)
-        savings = np.maximum(divergences[far] - book.divergence.between(X[far], X[[farthest]]), 0)
+        closer = book.divergence.between(X[far], X[[farthest]], np.zeros(len(far), np.int64))
+        savings = np.maximum(divergences[far] - closer, 0)
         if savings.sum() <= price:
             break
         book.add(X[farthest])
         divergences[far] -= savings
     if book.size == size and found.book.masses.min() > 2:
         return book
-    partition = Partition(book, X, 1e-4)
+    partition = Partition(book, X, _SEARCH_TOL)
     while partition.book.size > size:
-        partition = Partition(partition.shrink(size, rng), X, 1e-4)
-    return reshuffle(partition, rng, 4, 1e-4)[0].book
+        partition.shrink(size, rng, 0.0, _SEARCH_TOL)
+        partition.measure()
+    return reshuffle(partition, rng, 4, _SEARCH_TOL)[0].book
+
+
+def _searches(n_rows: int, size: int) -> list[tuple[int, int, float]]:
+    """Return the rows, rounds and tolerance of ever more careful searches, each run if the last is close."""
+    count, effort = max(3072, 48 * size), min(size, 32)
+    if n_rows <= 2 * count:
+        return [(n_rows, min(32, 8 + 5 * size), _SEARCH_TOL)]
+    searches = [(count, 10 + effort // 2, _SEARCH_TOL), (6 * count, 4 + effort // 3, _SEARCH_TOL)]
+    return [*searches, (36 * count, min(6, size // 3), _FINE_TOL)] if n_rows > 12 * count else searches
 
 
 def quench(book: Codebook, X: FloatArray, size: int, rng: np.random.Generator) -> Partition:
     """Turn an annealed codebook into a partition of X with ``size`` cells, at a local minimum."""
-    book.temperature = 0.0
-    count = max(3072, 48 * size)
-    searches = (
-        [(len(X), 32)]
-        if len(X) <= 2 * count
-        else [(count, 10 + min(size, 32) // 2), (6 * count, 4 + min(size, 32) // 3)]
-    )
-    for limit, rounds in searches if size > 1 else []:
+    book.temperature, searches = 0.0, _searches(len(X), size)
+    for limit, rounds, tol in searches if size > 1 else []:
         sample = X if len(X) <= limit else X.take(rng.choice(len(X), limit, replace=False), axis=0)
-        best, contested = reshuffle(_fill(Partition(book, sample, 1e-4), size, rng, 1e-4), rng, rounds, 1e-4)
+        best, contested = reshuffle(_filled(book, sample, size, tol), rng, rounds, tol)
         book = best.book
         if not contested:
             break
     if size > 1 and len(best.X) < len(X):
         book = _include_the_rare(best, X, rng)
-    tolerance = 0.0 if len(searches) == 1 else 2e-6
-    final = _fill(Partition(book, X, tolerance), size, rng, tolerance)
-    final.book.ages = final.book.masses
-    final.book.distortions = final.total(final.divergences) / np.maximum(final.book.masses, 1)
+    final = _filled(book, X, size, 0.0 if len(searches) == 1 else _FINAL_TOL)
+    stride = 1 + len(X) // (256 * size)
+    book.measure(X[::stride].copy(), final.cells[::stride].copy(), rng, steps=4)
+    book.ages = book.masses
+    book.distortions = np.bincount(final.cells, final.divergences, book.size) / np.maximum(book.masses, 1)
     return final

@@ -7,14 +7,14 @@ from numpy.typing import ArrayLike
 from sklearn.base import MultiOutputMixin, RegressorMixin
 from sklearn.utils.metaestimators import available_if
 
-from zonodl._core.arrays import FloatArray, IntArray, as_count
+from zonodl._core.arrays import FloatArray, IntArray
 
 from ._base import (
+    LARGEST,
     AnnealingEstimator,
     RandomStateLike,
     all_or_nothing,
     as_generator,
-    check_pairs,
     check_rows,
     lone_target,
 )
@@ -24,12 +24,11 @@ from ._kernels import FORGETTING
 from ._local_models import (
     AffineFit,
     AffineModels,
-    LocalFit,
+    LazyFit,
     LocalModels,
     as_local_models,
-    as_targets,
     can_learn_online,
-    predict_unsolved,
+    check_regression,
 )
 from ._schedule import Annealer
 
@@ -44,29 +43,23 @@ class ModelAnnealer(Annealer):
         super().__init__(book, max_cells, cooling=cooling)
         self.models = models
         book.payload["models"] = models.empty(0)
-        self._solved: LocalFit | None = None
+        self._lazy: LazyFit | None = None
         self._sample: tuple[FloatArray, FloatArray] | None = None
-        self._negligible, self._just_learned = 0.0, False
+        self._negligible = 0.0
         self._lone_target, self._lone_cell = np.zeros((1, 1)), np.zeros(1, np.int64)
 
-    def solved(self) -> LocalFit:
+    def local(self) -> LazyFit:
         """Return the local models as they stand."""
-        if self._solved is None or len(self._solved.counts) != self.book.size:
-            self._solved = self.models.solve(self.book.payload["models"])
-        return self._solved
-
-    def predict(self, X: FloatArray, cells: IntArray) -> FloatArray:
-        """Apply the models of the given cells. The first lone row after an update solves only its own."""
-        just_learned, self._just_learned = self._just_learned, False
-        if just_learned and len(X) == 1:
-            return predict_unsolved(self.models, self.book.payload["models"], X, cells)
-        return self.solved().predict(X, cells)
+        state = self.book.payload["models"]  # a new array whenever cells come or go
+        if self._lazy is None or self._lazy.state is not state:
+            self._lazy = LazyFit(self.models, state)
+        return self._lazy
 
     def importances(self) -> FloatArray:
-        return self.solved().losses / np.maximum(self.book.critical_temperatures, 1e-150)
+        return self.local().solved.losses / np.maximum(self.book.critical_temperatures, 1e-150)
 
     def gains(self) -> FloatArray:
-        fit = self.solved()
+        fit = self.local().solved
         worthwhile = (fit.counts >= self.models.fewest_to_split) & (fit.losses > self._negligible)
         return np.where(worthwhile, super().gains(), 0.0)
 
@@ -74,7 +67,7 @@ class ModelAnnealer(Annealer):
         return 2 * super().merge_costs(separations)  # a model's error grows faster than the distortion
 
     def error(self) -> float:
-        return self.mean(self.solved().losses)
+        return self.mean(self.local().solved.losses)
 
     def _unpack(self, targets: FloatArray) -> tuple[FloatArray, FloatArray]:
         return targets[:, : self.book.dim].copy(), targets[:, self.book.dim :].copy()
@@ -82,14 +75,14 @@ class ModelAnnealer(Annealer):
     def absorb(self, X: FloatArray, targets: FloatArray, cells: IntArray) -> None:
         if self._sample is not None:  # with the data at hand, the fast timescale is run to its limit
             self.refit(*self._sample)
-            return
-        self._update(*self._unpack(targets), cells)
+        else:
+            self._update(*self._unpack(targets), cells)
 
     def _update(self, X: FloatArray, Y: FloatArray, cells: IntArray) -> None:
         book = self.book
         forgetting = min(0.5, book.settings.item(FORGETTING) * book.size)
         self.models.update(book.payload["models"], X, Y, cells, forgetting)
-        self._solved, self._just_learned = None, True
+        self._lazy = None
 
     def learn_pair(self, X: FloatArray, target: float) -> bool:
         """Do as :meth:`learn_one` does, with the row's one target."""
@@ -107,17 +100,12 @@ class ModelAnnealer(Annealer):
             # However lightly weighted, distant rows from before a split would pin a cell's slopes.
             widest = 100 * (book.distortions + book.typical(book.distortions))
             state[self.models.variances(state) > widest] *= 1e-30
-        self._solved = None
-
-    def resume(self, book: Codebook, max_cells: int) -> None:
-        super().resume(book, max_cells)
-        self._solved = None
+        self._lazy = None
 
     def refit(self, X: FloatArray, targets: FloatArray) -> None:
         """Fit every local model afresh, to the rows nearest its codevector."""
         cells = self.book.nearest(X)[0]
         self.book.payload["models"] = self.models.fit(*self._unpack(targets), cells, self.book.size)
-        self._solved = None
 
     def fit_models(self, X: FloatArray, targets: FloatArray, rng: np.random.Generator) -> None:
         """Anneal on a data set, and finish."""
@@ -131,9 +119,7 @@ class ModelAnnealer(Annealer):
     def finish(self, X: FloatArray, targets: FloatArray, sample: FloatArray) -> None:
         """Quench the partition on a sample, and fit the models to all the data."""
         book = self.book
-        book.recenter(
-            sample, book.nearest(sample)[0]
-        )  # no more, or the cells would drift back to the density
+        book.recenter(sample, book.nearest(sample)[0])  # once, or the cells would drift back to the density
         book.temperature = 0.0
         book.remove(book.masses == 0)
         book.masses *= len(X) / len(sample)
@@ -186,6 +172,8 @@ class AnnealingRegressor(MultiOutputMixin, RegressorMixin, AnnealingEstimator):
     array([-1.,  1.])
     """
 
+    n_outputs_: int
+    _scalar_y: bool
     _annealer: ModelAnnealer
     _error_name = "mean squared error"
 
@@ -214,14 +202,10 @@ class AnnealingRegressor(MultiOutputMixin, RegressorMixin, AnnealingEstimator):
     def _prepare(
         self, X: ArrayLike, y: ArrayLike, *, reset: bool
     ) -> tuple[ModelAnnealer, FloatArray, FloatArray]:
-        rows, values = check_pairs(self, X, y, reset=reset, multi_output=True, y_numeric=True)
-        Y = as_targets(values, None if reset else self.n_outputs_)
+        rows, Y = check_regression(self, X, y, reset=reset)
         if reset:
-            limit = as_count(self.max_codevectors, "max_codevectors")
-            models = as_local_models(self.local_model, rows, Y, limit)
-            annealer = ModelAnnealer(self._new_book(rows), limit, models, cooling=self.cooling)
-            self.n_outputs_: int = Y.shape[1]
-            self._flat = values.ndim == 1
+            models = as_local_models(self.local_model, rows, Y, self._max_cells())
+            annealer = ModelAnnealer(self._new_book(rows), self._max_cells(), models, cooling=self.cooling)
         else:
             annealer = self._annealer
         return annealer, annealer.book.divergence.encode(rows), np.concatenate([rows, Y], axis=1)
@@ -237,11 +221,11 @@ class AnnealingRegressor(MultiOutputMixin, RegressorMixin, AnnealingEstimator):
     @available_if(can_learn_online)  # type: ignore[untyped-decorator]
     def partial_fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         """Learn from each sample once, in order, and keep none."""
-        if (row := self._lone_row(X)) is not None and self._flat:
+        if (row := self._lone_row(X)) is not None and self._scalar_y:
             target = lone_target(y)
             if (
                 isinstance(target, float | int)
-                and abs(target) < 1e70
+                and abs(target) < LARGEST
                 and self._annealer.learn_pair(row, target)
             ):
                 return self
@@ -257,13 +241,13 @@ class AnnealingRegressor(MultiOutputMixin, RegressorMixin, AnnealingEstimator):
     def predict(self, X: ArrayLike) -> FloatArray:
         """Apply the model of each sample's cell."""
         book, rows = self._book, check_rows(self, X)
-        values = self._annealer.predict(rows, book.nearest(book.divergence.encode(rows))[0])
-        return values[:, 0] if self._flat else values
+        values = self._annealer.local().predict(rows, book.nearest(book.divergence.encode(rows))[0])
+        return values[:, 0] if self._scalar_y else values
 
     def _coefficients(self) -> tuple[FloatArray, FloatArray]:
-        if not self._book.size or not isinstance(fit := self._annealer.solved(), AffineFit):
+        if not self._book.size or not isinstance(fit := self._annealer.local().solved, AffineFit):
             raise AttributeError("The local models are regressors; see estimators_.")
-        return fit.coefficients(self.n_features_in_, flat=self._flat)
+        return fit.coefficients(self.n_features_in_, scalar=self._scalar_y)
 
     @property
     def coef_(self) -> FloatArray:
@@ -278,7 +262,7 @@ class AnnealingRegressor(MultiOutputMixin, RegressorMixin, AnnealingEstimator):
     @property
     def estimators_(self) -> list[Any]:
         """Each cell's regressor."""
-        if not self._book.size or isinstance(fit := self._annealer.solved(), AffineFit):
+        if not self._book.size or isinstance(fit := self._annealer.local().solved, AffineFit):
             raise AttributeError("The local models are built in; see coef_ and intercept_.")
         return fit.estimators
 

@@ -122,14 +122,16 @@ class Annealer:
         book, row = self.book, 0
         plain = labels is None and targets is None and book.divergence.kind == k.SQUARED
         extras = NO_EXTRAS if plain else book.extras(X, labels)
-        while row < len(X):
-            end = min(len(X), row + _ROWS_PER_CALL)
-            stop = book.advance(X[:end], row, extras) if book.size else row
-            if targets is not None and stop > row:
-                self.absorb(X[row:stop], targets[row:stop], extras[row:stop, 2].astype(np.int64))
-            row = stop
-            if row < end:
-                self.attend(X[row], -1 if labels is None else labels[row])
+        with progress_if(len(X) > _ROWS_PER_CALL, len(X), "Learning") as advance:
+            while row < len(X):
+                end = min(len(X), row + _ROWS_PER_CALL)
+                stop = book.advance(X[:end], row, extras) if book.size else row
+                if targets is not None and stop > row:
+                    self.absorb(X[row:stop], targets[row:stop], extras[row:stop, 2].astype(np.int64))
+                advance(stop - row)
+                row = stop
+                if row < end:
+                    self.attend(X[row], -1 if labels is None else labels[row])
 
     def learn_one(self, X: FloatArray, label: float = -1.0) -> bool:
         """Try the shortest way to learn from a lone row, whose values need not have been checked.
@@ -157,8 +159,7 @@ class Annealer:
         """
         book = self.book
         classes, cells = ([-1], np.zeros(len(X), np.int64)) if labels is None else _groups(labels)
-        for label in classes:
-            book.add(X[0], label)
+        book.add(X[:1].repeat(len(classes), axis=0), classes)
         book.recenter(X, cells)
         limit = max(2048, 2**20 // X.shape[1]) if self.keep_path else 64 * (book.size + 2)
         sample = rng.choice(len(X), min(len(X), limit), replace=False)

@@ -7,15 +7,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from zonodl._core.arrays import FloatArray, IntArray, as_count
 
-from ._base import RandomStateLike, as_generator, as_share, check_rows
-from ._divergences import DivergenceLike
+from ._base import PartitionEstimator, as_generator, as_share, check_rows
 from ._kernels import SQUARED
 from ._resolutions import Level, as_levels
+from ._schedule import progress_if
 from ._tree_feedback import Divider
 from ._tree_growth import Batch, Growth, Rules
 from ._tree_stream import Reservoir, Tree
@@ -28,6 +27,7 @@ _OPENING_ROWS = 1024  # a stream's first rows, from which the top of the tree is
 _OPENING_LEAVES = 32
 _SAMPLE_PER_LEAF = 32
 _ROWS_PER_REVIEW = 64
+_ROWS_WORTH_A_BAR = 20_000
 
 
 @dataclass(frozen=True)
@@ -85,25 +85,18 @@ class Explanation:
             return "\n".join([*lines, f"local model: {self.local_model}", f"prediction: {self.prediction}"])
 
 
-class TreeEstimator(BaseEstimator):
+class TreeEstimator(PartitionEstimator):
     """An estimator with a tree of codebooks."""
 
     branching: int
     max_depth: int | None
     resolutions: Any
-    divergence: DivergenceLike
     n_jobs: int | None
-    random_state: RandomStateLike
     n_features_in_: int
     _tree: Tree
 
     def __sklearn_is_fitted__(self) -> bool:
         return "_tree" in self.__dict__
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.positive_only = self.divergence in ("kl", "itakura_saito")
-        return tags
 
     def _leaf_limit(self) -> int:
         return as_count(self.max_leaves, "max_leaves")
@@ -118,7 +111,7 @@ class TreeEstimator(BaseEstimator):
         return Divider(self.supervised, self.learn_metric, select_bases=False)
 
     def _stopping(self) -> tuple[int, float]:
-        return as_count(self.min_samples_leaf, "min_samples_leaf"), as_share(self.tolerance, "tolerance")
+        return as_count(self.min_samples_leaf, "min_samples_leaf"), as_share(self.tol, "tol")
 
     def _local_model(self, leaf: int) -> Any:
         raise NotImplementedError
@@ -153,13 +146,17 @@ class TreeEstimator(BaseEstimator):
         if not self.__sklearn_is_fitted__():
             self._start(raw[: 4 * _OPENING_ROWS], targets[: 4 * _OPENING_ROWS])
             raw, targets = raw[4 * _OPENING_ROWS :], targets[4 * _OPENING_ROWS :]
-        if len(raw):
+        if len(raw) == 1:
+            self._follow(raw, targets, new_class=new_class)
+        elif len(raw):
             self._check_domain(raw)
-        while len(raw):
-            # A leaf should seldom get much more than its reservoir before it can split.
-            stop = max(256, int(self._tree.counts.sum()) // 12)
-            self._follow(raw[:stop], targets[:stop], new_class=new_class)
-            raw, targets, new_class = raw[stop:], targets[stop:], False
+            with progress_if(len(raw) > _ROWS_WORTH_A_BAR, len(raw), "Learning") as advance:
+                while len(raw):
+                    # A leaf should seldom get much more than its reservoir before it can split.
+                    stop = min(len(raw), max(256, int(self._tree.counts.sum()) // 12))
+                    self._follow(raw[:stop], targets[:stop], new_class=new_class)
+                    raw, targets, new_class = raw[stop:], targets[stop:], False
+                    advance(stop)
 
     def _check_domain(self, raw: FloatArray) -> None:
         """Refuse a row outside the divergence's domain before learning from any."""
@@ -219,7 +216,7 @@ class TreeEstimator(BaseEstimator):
     @property
     def depth_(self) -> int:
         """The number of splits on the longest path."""
-        return max(cell.depth for cell in self._fitted_tree.cells)
+        return self._fitted_tree.depth
 
     @property
     def prototypes_(self) -> FloatArray:
@@ -238,21 +235,14 @@ class TreeEstimator(BaseEstimator):
         if len(leaves) != 1:
             raise ValueError(f"x holds {len(leaves)} samples; explain one at a time.")
         leaf, path = int(leaves[0]), []
+        counts = tree.totals(tree.counts, tree.leaves)
+        shifts = tree.totals(tree.counts[:, None] * (tree.means - tree.means[leaf]), tree.leaves)
         for node in tree.lineage(leaf):
-            cell = tree.cells[node]
-            if (rule := cell.router) is None:
-                path.append(Step(node, int(tree.counts[leaf]), tree.means[leaf].copy()))
-            else:
-                path.append(
-                    Step(
-                        node,
-                        int(cell.count),
-                        cell.prototype.copy(),
-                        cell.resolution,
-                        rule.relevance,
-                        rule.basis,
-                    )
-                )
+            cell, prototype = tree.cells[node], tree.means[leaf] + shifts[node] / max(counts[node], 1e-300)
+            choice = (
+                () if cell.router is None else (cell.resolution, cell.router.relevance, cell.router.basis)
+            )
+            path.append(Step(node, round(counts[node]), prototype, *choice))
         return Explanation(self.predict(x)[0], path, self._local_model(leaf))
 
     def plot_tree(self, *, max_depth: int | None = None, ax: Axes | None = None) -> Axes:
@@ -260,16 +250,3 @@ class TreeEstimator(BaseEstimator):
         from ._plots import plot_tree
 
         return plot_tree(self, max_depth, ax)
-
-    def plot_partition(
-        self,
-        X: ArrayLike | None = None,
-        y: ArrayLike | None = None,
-        *,
-        dims: tuple[int, int] = (0, 1),
-        ax: Axes | None = None,
-    ) -> Axes:
-        """Plot the nested cells in the plane of two features. Higher levels have thicker borders."""
-        from ._plots import plot_partition
-
-        return plot_partition(self, X, y, dims, ax)

@@ -38,7 +38,7 @@ class Rules:
     branching: int
     max_depth: float
     min_samples_leaf: int
-    tolerance: float
+    tol: float
 
 
 @dataclass
@@ -142,7 +142,7 @@ class Growth:
     def is_open(self, cell: Cell) -> bool:
         """Say whether a leaf is inaccurate, and large and shallow enough to split."""
         rules = self.rules
-        inaccurate = cell.loss > max(rules.tolerance, 1e-12) * rules.task.scale * cell.count
+        inaccurate = cell.loss > max(rules.tol, 1e-12) * rules.task.scale * cell.count
         return (
             inaccurate
             and not cell.closed

@@ -11,9 +11,8 @@ import numpy as np
 
 from zonodl._core.arrays import FloatArray, IntArray
 from zonodl._core.jit import kernel
-from zonodl._core.parallel import thread_map
 
-from ._codebook import row_chunks
+from ._codebook import over_rows
 from ._lanes import LANES, best_lane
 from ._resolutions import Level
 
@@ -127,6 +126,5 @@ class Routes:
         return nodes
 
     def _advance(self, resolution: int, raw: FloatArray, nodes: IntArray) -> IntArray:
-        X, pack = self.levels[resolution].features(raw), self.packs[resolution]
-        thread_map(lambda rows: _descend(*pack, X[rows], nodes[rows]), row_chunks(len(X)))
+        over_rows(_descend, self.packs[resolution], self.levels[resolution].features(raw), nodes)
         return nodes

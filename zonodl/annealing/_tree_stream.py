@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from zonodl._core.arrays import FloatArray, IntArray
 
 from ._kernels import update_means
-from ._local_models import LocalFit, group_rows
+from ._local_models import LazyFit, group_rows
 from ._schedule import has_moved
 from ._tree_growth import Batch, Cell, Growth
 from ._tree_routing import Routes
@@ -35,9 +35,8 @@ class Reservoir:
         if free:
             self.rows = np.concatenate([self.rows, rows[:free]])
         if free < len(rows):
-            slots = (rng.random(len(rows) - free) * (self.seen + np.arange(free, len(rows)) + 1)).astype(
-                np.int64
-            )
+            ranks = self.seen + np.arange(free, len(rows)) + 1
+            slots = (rng.random(len(ranks)) * ranks).astype(np.int64)
             self.rows[slots[slots < self.capacity]] = rows[free:][slots < self.capacity]
         self.seen += len(rows)
 
@@ -46,7 +45,7 @@ class Tree:
     """A grown tree, which routes samples and can go on learning from a stream."""
 
     def __init__(self, growth: Growth, max_leaves: int) -> None:
-        self.growth, self.max_leaves, self.just_learned = growth, max_leaves, False
+        self.growth, self.max_leaves = growth, max_leaves
         self._reservoirs: dict[int, Reservoir] = {}
         self._recent, self._least_distortion = np.zeros(0), np.inf
         self._gather()
@@ -54,8 +53,10 @@ class Tree:
     def _gather(self) -> None:
         """Collect the cells into the arrays that prediction and streams work on."""
         cells = self.cells
-        self.solved: LocalFit | None = None  # a regressor's cache, dropped whenever the leaves change
+        self.local: LazyFit | None = None  # a regressor's models, dropped whenever the leaves change
         self._recent = np.pad(self._recent, (0, len(cells) - len(self._recent)))  # rows, by node
+        self._parents, self._depths = np.array([(cell.parent, cell.depth) for cell in cells]).T
+        self.depth = int(self._depths.max())
         self.routes = Routes(cells, self.growth.rules.levels)
         self.leaves = np.flatnonzero([cell.router is None for cell in cells])
         self._leaf_numbers = np.zeros(len(cells), np.int64)
@@ -85,12 +86,20 @@ class Tree:
             nodes.append(self.cells[nodes[-1]].parent)
         return nodes[::-1]
 
+    def totals(self, values: FloatArray, nodes: IntArray | slice) -> FloatArray:
+        """Return, for every node, the sum of the values of those of ``nodes`` that are at or below it."""
+        totals = np.zeros((len(self.cells), *values.shape[1:]))
+        totals[nodes] = values
+        for depth in range(self.depth, 0, -1):
+            np.add.at(totals, self._parents[self._depths == depth], totals[self._depths == depth])
+        return totals
+
     def learn(self, raw: FloatArray, targets: FloatArray) -> IntArray:
         """Update the leaves with each row once, and return each row's leaf."""
         leaves = self.apply(raw)
         self.growth.rules.task.update(self.statistics, raw, targets, leaves)
         update_means(raw, leaves, self.counts, self.means)
-        self.solved, self.just_learned = None, True
+        self.local = None
         return leaves
 
     def review(self, rows: FloatArray, leaves: IntArray, *, grow: bool) -> None:
@@ -101,16 +110,10 @@ class Tree:
 
     def is_displaced(self) -> bool:
         """Say whether the rows since the last call fall in other cells than those before them."""
-        recent, counts = self._recent, np.zeros(len(self.cells))
-        counts[self.leaves] = self.counts
-        for index in range(len(counts) - 1, 0, -1):
-            if (cell := self.cells[index]).depth > 1:
-                counts[cell.parent] += counts[index]
-                recent[cell.parent] += recent[index]
+        recent, counts = self.totals(self._recent, slice(None)), self.totals(self.counts, self.leaves)
+        self._recent[:] = 0
         top = self.cells[0].children or range(1)
-        moved = has_moved(recent[top], np.maximum(counts[top] - recent[top], 1))
-        recent[:] = 0
-        return moved
+        return has_moved(recent[top], np.maximum(counts[top] - recent[top], 1))
 
     def has_worsened(self) -> bool:
         """Say whether a clusterer's mean distortion is well above the least that any call has found."""
@@ -169,12 +172,8 @@ class Tree:
         losses = growth.rules.task.losses(self.statistics)[0]
         for number, node in enumerate(self.leaves.tolist()):
             cell = self.cells[node]
-            cell.count, cell.prototype = self.counts[number], self.means[number]
-            cell.statistics, cell.loss, cell.closed = (
-                self.statistics[number : number + 1],
-                losses[number],
-                False,
-            )
+            cell.count, cell.prototype, cell.loss = self.counts[number], self.means[number], losses[number]
+            cell.statistics, cell.closed = self.statistics[number : number + 1], False
         for leaf in sorted(due, key=lambda leaf: -losses[leaf]):
             node = int(self.leaves[leaf])
             if room and losses[leaf] >= losses.mean() / 2 and growth.is_open(self.cells[node]):

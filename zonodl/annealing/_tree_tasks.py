@@ -21,7 +21,7 @@ class Task(Protocol):
     """Statistics are arrays with one row per cell. Targets have one row per sample."""
 
     fewest: int  # samples that a leaf needs
-    scale: float  # the loss per sample that a tolerance of 1 stands for
+    scale: float  # the loss per sample that a ``tol`` of 1 stands for
 
     def summarize(self, raw: FloatArray, targets: FloatArray, cells: IntArray, size: int) -> NDArray[Any]:
         """Return the statistics of a partition."""
@@ -121,8 +121,8 @@ class Clustering:
 
     def divergences(self, statistics: NDArray[Any], raw: FloatArray, cells: IntArray) -> FloatArray:
         """Return each row's divergence from the mean of its cell."""
-        means = statistics[cells, 2:]
-        return self.divergence.between(self.divergence.encode(raw), self.divergence.encode(means))
+        means = self.divergence.encode(statistics[:, 2:].copy())
+        return self.divergence.between(self.divergence.encode(raw), means, cells)
 
     def stray(
         self, statistics: NDArray[Any], raw: FloatArray, sampled: float, leaves: float

@@ -6,10 +6,9 @@ import numpy as np
 
 from zonodl._core.arrays import FloatArray, IntArray
 from zonodl._core.jit import kernel, simd_kernel
-from zonodl._core.parallel import thread_map
 
 from . import _kernels as k
-from ._codebook import Codebook, row_chunks
+from ._codebook import Codebook, over_rows
 from ._kernels import CENTER, CUSTOM, FLOOR, KIND, LABEL, SEEN, SIZE, SQUARED, TEMPERATURE
 from ._lanes import LANES, block_at_most, lowest_bit
 from ._schedule import Annealer, draw, progress_if
@@ -211,12 +210,8 @@ class Posterior:
 
     def probabilities(self, X: FloatArray, n_labels: int) -> FloatArray:
         """Return the posterior of each label, of shape (n, n_labels)."""
-        out, (_, *state) = np.zeros((len(X), n_labels)), self.book.state
-        scalars, table, settings = state
-        thread_map(
-            lambda rows: _posterior(scalars, table, settings, self.penalties, X[rows], out[rows]),
-            row_chunks(len(X)),
-        )
+        out, book = np.zeros((len(X), n_labels)), self.book
+        over_rows(_posterior, (book.scalars, book.table, book.settings, self.penalties), X, out)
         return out
 
 
@@ -224,7 +219,7 @@ class LabelledAnnealer(Annealer):
     """Anneals each class's own codevectors, and spends new ones where classes are confused."""
 
     _learner: Posterior | None = None  # tunes on a stream, against the cells as they stood at the last review
-    _learner_start = 0
+    _learner_start, _learner_expiry = 0, -1.0
     _hottest = 0.0  # of the learners that the tuning has come from
     _measured_error: float | None = None
 
@@ -262,7 +257,7 @@ class LabelledAnnealer(Annealer):
     def _start_learner(self) -> None:
         settled = self.book.n_observations >= 2 * self.dwell  # until then, the temperature is a guess
         self._learner = Posterior(self.book) if settled else None
-        self._learner_start = self.book.n_observations
+        self._learner_start, self._learner_expiry = self.book.n_observations, -1.0
         if self._learner is not None:
             temperature = self._learner.book.temperature
             self._hottest = max(self._hottest, temperature)
@@ -277,11 +272,13 @@ class LabelledAnnealer(Annealer):
         self._start_learner()
 
     def posterior(self) -> Posterior:
-        """Return the decision rule as it stands."""
+        """Return the decision rule as it stands: the learner, unless some cell has outgrown its copy."""
         learner, book = self._learner, self.book
         if learner is None:
             return Posterior(book)
-        if (book.masses <= 1.5 * learner.book.masses + 2).all():  # no cell has outgrown the learner's copy
+        if book.n_observations > self._learner_expiry:  # an observation adds at most 1 to any mass
+            self._learner_expiry = book.n_observations + (1.5 * learner.book.masses + 2 - book.masses).min()
+        if book.n_observations <= self._learner_expiry:
             return learner
         source = book.copy()
         source.payload.update(learner.tuning())
