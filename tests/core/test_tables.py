@@ -79,3 +79,10 @@ def test_reading_at_once_agrees_with_reading_each_cell(monkeypatch):
     monkeypatch.setattr(tables, "_parse_bare", lambda *_: None)
     assert at_once == list(map(outcome, made))
     assert sum(isinstance(each, list) for each in at_once) > 100
+
+
+@pytest.mark.parametrize("units", ["m,m", "-,-", "[furlong],(s)", "m,m/s", ",kPa"])
+@pytest.mark.parametrize("names", ["y,x", "12,31"])
+def test_a_row_of_units_is_not_the_header(tmp_path, names, units):
+    read = table(tmp_path, f"{names}\n{units}\n1,2\n3,4\n", has_header=names[0].isdigit())
+    assert (read.header, read.numbers().tolist()) == (names.split(","), [[1, 2], [3, 4]])

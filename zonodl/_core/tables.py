@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import dropwhile
 from pathlib import Path
 
 import numpy as np
@@ -22,6 +23,8 @@ _BARE = re.compile(r"[\d.eE+\n-]*", re.ASCII)
 _GROUPED = {mark: re.compile(rf"[+-]?[1-9]\d{{0,2}}(\{mark}\d{{3}})+", re.ASCII) for mark in ".,"}
 _SPACED_GROUP = re.compile(r"(?<=\d)[ '\u2019\u00a0\u202f](?=\d{3}(?!\d))")
 _MISSING = re.compile(r"[+-]?(nan|inf|infinity)|n/?a|#(n/a|div/0!|value!|ref!|num!|name\?|#+)", re.IGNORECASE)
+_SYMBOL = r"([kcm]?m|[kM]?Pa|bar|psi|ft|in|mH2O|s|min|h|hrs?|hh:mm(:ss)?|rad|deg|°|%|-+)(\^?\d|[²³])?"
+_UNIT = re.compile(rf"\[.*\]|\(.*\)|{_SYMBOL}(/{_SYMBOL})?")
 _OTHER_MARK = {".": ",", ",": "."}
 
 
@@ -141,6 +144,10 @@ def _is_data(row: list[str]) -> bool:
     return any(map(is_number, row)) or all(_MISSING.fullmatch(cell) for cell in row if cell)
 
 
+def _is_units(row: list[str]) -> bool:
+    return all(_UNIT.fullmatch(cell) for cell in row if cell)
+
+
 def _filled(row: list[str]) -> int:
     return sum(map(bool, row))
 
@@ -155,7 +162,7 @@ def _delimiter_score(lines: Sequence[str], delimiter: str) -> float:
 
 
 def read_table(path: PathLike, *, has_header: bool = False) -> Table:
-    """Read delimited text. Title rows, comments, empty rows and empty columns are passed over.
+    """Read delimited text. Titles, a row of units, comments, and empty rows and columns are passed over.
 
     A row of text above the numbers is the header. With ``has_header``, the header may also be
     numbers, such as node ids.
@@ -177,9 +184,10 @@ def read_table(path: PathLike, *, has_header: bool = False) -> Table:
         raise ValueError(f"{name} holds no rows of numbers.")
     width = Counter(_filled(row) for _, row in reversed(rows[start:])).most_common(1)[0][0]
     titles, body = [row for _, row in rows[:start]], rows[start:]
-    header = next((row for row in reversed(titles) if _filled(row) >= max(width - 1, min(width, 2))), None)
+    wide = (row for row in reversed(titles) if _filled(row) >= max(width - 1, min(width, 2)))
+    header = min(wide, key=_is_units, default=None)
     if header is None and has_header:
-        header, body = body[0][1], body[1:]
+        header, body = body[0][1], list(dropwhile(lambda entry: _is_units(entry[1]), body[1:]))
     elif not has_header:
         body = [(line, row) for line, row in body if row != header]  # files joined end to end repeat it
     if not body:
