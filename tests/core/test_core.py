@@ -1,3 +1,6 @@
+import io
+import subprocess
+import sys
 import time
 from fractions import Fraction
 
@@ -7,6 +10,7 @@ import pytest
 from zonodl._core.arrays import as_count, as_matrix, as_vector
 from zonodl._core.extras import require
 from zonodl._core.files import atomic_write
+from zonodl._core.jit import kernel
 from zonodl._core.parallel import parallel_map, thread_map
 
 
@@ -77,6 +81,33 @@ def test_an_error_in_any_thread_ends_the_map(bad):
     with pytest.raises(ZeroDivisionError):
         thread_map(visit, range(5000), n_jobs=3)
     assert len(seen) < 5000
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs signal masks")
+def test_only_the_parent_hears_ctrl_c_and_stopping_early_is_quiet():
+    script = """
+import signal
+from zonodl._core.parallel import parallel_map
+def is_deaf(_=None):
+    return signal.SIGINT in signal.pthread_sigmask(signal.SIG_BLOCK, [])
+answers = parallel_map(is_deaf, range(1000), n_jobs=2)
+print(next(answers), is_deaf())
+answers.close()
+"""
+    run = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
+    assert (run.stdout, run.stderr) == ("True False\n", "")
+
+
+def test_compiling_our_kernels_is_announced_on_a_terminal(monkeypatch):
+    terminal = io.StringIO()
+    terminal.isatty = lambda: True
+    monkeypatch.setattr(sys, "stderr", terminal)
+    for module, notices in (("elsewhere", 0), ("zonodl.trial", 1)):
+        names = {"__name__": module}
+        exec("def double(x): return 2 * x", names)
+        compiled = kernel(names["double"])
+        assert compiled(1) + compiled(2) == 6
+        assert terminal.getvalue().count("Compiling") == notices
 
 
 def test_a_missing_extra_gives_the_install_command():

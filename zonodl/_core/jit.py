@@ -1,12 +1,37 @@
 """The one way that numba kernels are declared."""
 
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from typing import Any, TypeVar, cast
 
 import numba
+from numba.core import event
+
+from .progress import status_line
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+class _CompileNotice(event.Listener):  # type: ignore[misc]
+    """Explains the pause while one of our kernels compiles. numba compiles under one lock, callees nested."""
+
+    def __init__(self) -> None:
+        self.outermost: Any = None
+        self.shown = ExitStack()
+
+    def on_start(self, started: Any) -> None:
+        dispatcher = started.data["dispatcher"]
+        if self.outermost is None and str(dispatcher.py_func.__module__).startswith("zonodl."):
+            self.outermost = dispatcher
+            self.shown.enter_context(status_line("Compiling for first use"))
+
+    def on_end(self, ended: Any) -> None:
+        if ended.data["dispatcher"] is self.outermost:
+            self.outermost = None
+            self.shown.close()
+
+
+event.register("numba:compile", _CompileNotice())
 
 
 def _declare(function: Function, **options: Any) -> Function:

@@ -1,10 +1,13 @@
 """Ordered parallel maps: threads for kernels, joblib for everything that may leave the process."""
 
 import os
+import signal
+import sys
+import warnings
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import cache
 from typing import Literal, TypeVar
 
@@ -87,7 +90,32 @@ def parallel_map(
     delivery = (
         {"return_as": "generator"} if ordered else {"return_as": "generator_unordered", "batch_size": 1}
     )
-    yield from joblib.Parallel(n_jobs=n_jobs, prefer=prefer, **delivery)(tasks)
+    starts_workers = prefer == "processes" and joblib.effective_n_jobs(n_jobs) > 1
+    with _children_deaf_to_interrupts() if starts_workers else nullcontext():
+        results = joblib.Parallel(n_jobs=n_jobs, prefer=prefer, **delivery)(tasks)
+    try:
+        for result in results:  # noqa: UP028, because `yield from` would close it before the filter is set
+            yield result
+    finally:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", r"\d+ tasks")  # a caller that stops early means to cancel them
+            results.close()
+
+
+@contextmanager
+def _children_deaf_to_interrupts() -> Iterator[None]:
+    """Processes started in the block inherit a blocked SIGINT, so only the parent answers Ctrl-C."""
+    if sys.platform == "win32":
+        yield
+        return
+    from multiprocessing import resource_tracker
+
+    resource_tracker.ensure_running()  # starting it would lift the block
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
 @contextmanager

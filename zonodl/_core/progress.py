@@ -13,3 +13,10 @@ def progress_bar(total: float | None, description: str, *, show: bool = True) ->
     from tqdm import tqdm
 
     return tqdm(total=total, desc=description, disable=None if show else True, delay=0.5, leave=False)
+
+
+def status_line(text: str) -> tqdm[NoReturn]:
+    """Return a context manager that shows the text at once, and erases it at the end."""
+    from tqdm import tqdm
+
+    return tqdm(desc=text, bar_format="{desc}", disable=None, leave=False)
