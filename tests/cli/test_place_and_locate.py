@@ -168,4 +168,5 @@ def test_three_decimals_are_not_taken_for_thousands(placed, tmp_path, delimiter,
 
 def test_a_faint_leak_lists_where_a_smaller_one_could_be(locate):
     result = locate("{a},{b},{c},{d}\n{A},{B},{C},{D}\n", leak=None)
-    assert "smaller than those trained on could also be at" in result.stdout
+    assert "candidate set: 31 junctions, of which a larger --top lists 21 more" in result.stdout
+    assert "* if smaller" in result.stdout

@@ -12,7 +12,7 @@ METHODS = ["gaussian", "dictionary", "lcksvd", "graph"]
 
 
 def coverage(locator, residuals, labels):
-    return locator.candidates(residuals)[np.arange(len(labels)), labels].mean()
+    return locator.candidates(residuals, smaller=False)[np.arange(len(labels)), labels].mean()
 
 
 @pytest.fixture
@@ -158,6 +158,22 @@ def test_units_and_dead_sensors_do_not_matter(plant, with_healthy):
     assert np.mean(predictions(lambda R: np.c_[R, np.zeros(len(R))]) == plain) > 0.97
 
 
+@pytest.mark.parametrize("method", METHODS)
+def test_every_method_gives_the_same_answer_in_any_unit(make_plant, method):
+    plant = make_plant(n_faults=4)
+    (residuals, labels), healthy = plant.faulty(20), plant.healthy(200)
+
+    def answers(unit):
+        locator = FaultLocator(method, atoms_per_fault=2).fit(residuals * unit, labels, healthy * unit)
+        return [
+            call(residuals * unit) for call in (locator.predict_proba, locator.candidates, locator.detect)
+        ]
+
+    plain = answers(1)
+    for unit in (1e-9, 3e12, *([np.logspace(-10, 10, 6)] if method in METHODS[:2] else [])):
+        np.testing.assert_allclose(np.column_stack(answers(unit)), np.column_stack(plain), atol=1e-5)
+
+
 def test_one_signature_per_fault_is_enough(plant):
     locator = FaultLocator().fit(plant.signatures, np.arange(8), plant.healthy(1000))
     assert coverage(locator, *plant.faulty(200)) > 0.93
@@ -195,17 +211,37 @@ def test_fewer_rows_than_sensors(seed):
 
 
 @pytest.mark.parametrize("size", [0.02, 0.3])
-def test_widened_sets_hold_faults_smaller_than_any_in_training(make_plant, size):
+def test_default_sets_hold_faults_smaller_than_any_in_training(make_plant, size):
     plant = make_plant(noise=0.2)
     plant.signatures *= np.geomspace(0.2, 3, 8)[:, None]  # a small fault then looks like a weak one
     locator = FaultLocator().fit(*plant.faulty(100), plant.healthy(1000))
     clean, labels = plant.faulty(100, noisy=False)
     residuals = size * clean + plant.healthy(800)
-    widened = locator.candidates(residuals, smaller=True)
+    widened = locator.candidates(residuals)
     assert widened[np.arange(800), labels].mean() > 0.95 > coverage(locator, residuals, labels)
     verdict = locator.diagnose(residuals[-1])
-    assert sorted([*verdict.candidates, *verdict.if_smaller]) == np.flatnonzero(widened[-1]).tolist()
-    assert locator.candidates(plant.signatures[-1:], smaller=True).sum() == 1
+    assert sorted(verdict.candidates) == np.flatnonzero(widened[-1]).tolist()
+    added = widened[-1] & ~locator.candidates(residuals[-1:], smaller=False)[0]
+    assert sorted(verdict.if_smaller) == np.flatnonzero(added).tolist()
+    assert locator.candidates(plant.signatures[-1:]).sum() == 1
+
+
+@pytest.mark.parametrize("share", [0.8, 0.95, 0.999])
+def test_sets_are_no_wider_than_a_vanishing_fault_needs(plant, locator, share):
+    missed = 1 - locator.set_params(coverage=share).candidates(plant.healthy(20_000)).mean()
+    assert (1 - share) * 0.3 * (share < 0.99) <= missed <= 1 - share
+
+
+def test_small_faults_of_either_sign_are_held_and_large_ones_stand_alone(make_plant):
+    plant = make_plant(n_faults=3, noise=0.05)
+    plant.signatures *= [[0.2], [1], [3]]
+    clean, labels = plant.faulty(200, noisy=False)
+    clean *= plant.rng.choice([-1, 1], (600, 1))
+    locator = FaultLocator().fit(clean + plant.healthy(600), labels, plant.healthy(500))
+    for size in (0.03, -0.1, 0.3):
+        assert locator.candidates(size * clean + plant.healthy(600))[np.arange(600), labels].mean() > 0.95
+    for sign in (1, -1):
+        np.testing.assert_array_equal(locator.candidates(sign * plant.signatures), np.eye(3))
 
 
 def test_bad_input(plant):

@@ -184,6 +184,14 @@ def test_healthy_columns_must_match_by_name():
         place_sensors(table, [0, 1, 2], 1, healthy=table[list("cba")])
 
 
+@pytest.mark.parametrize("method", METHODS)
+def test_every_method_gives_the_same_sensors_in_any_unit(data, method):
+    _, residuals, labels, healthy = data
+    units = [1, 1e-9, 3e12, *([np.logspace(-10, 10, 9)] if method in ("separation", "joint") else [])]
+    found = [place_sensors(residuals * u, labels, 3, method=method, healthy=healthy * u) for u in units]
+    assert len({tuple(placement.order) for placement in found}) == 1
+
+
 def test_an_offset_common_to_healthy_and_faulty_rows_changes_nothing(make_plant):
     plant = make_plant()
     (residuals, labels), healthy = plant.faulty(30), plant.healthy(200)

@@ -74,6 +74,14 @@ def test_extended_period_follows_tank_and_pattern(tank, head_loss):
     assert hanoi().is_steady
 
 
+def test_a_time_between_two_steps_changes_no_later_pressure(from_text):
+    network = from_text(
+        "[JUNCTIONS]\nA 0 10 day\n[TANKS]\nT 20 10 0 20 11.28 0\n[PIPES]\n1 T A 500 200 130\n[PATTERNS]\n"
+        "day 1 4 0 2\n[TIMES]\nPattern Timestep 0:15\nPattern Start 0:30\n[OPTIONS]\nUnits LPS\n"
+    )
+    assert network.pressures(hours=[0.1, 2])[1] == pytest.approx(network.pressures(hours=[2])[0], abs=1e-6)
+
+
 def test_hanoi_loses_the_head_of_its_trunk_main():
     network = hanoi()
     loss = 10.6668 * 100 * (5.5389 / 130) ** 1.852 / 1.016**4.871

@@ -9,6 +9,7 @@ from zonodl._core.errors import LimitError
 from zonodl._core.parallel import use_scheduler
 from zonodl.water import HydraulicWarning, Uncertainty, hanoi, leak_sizes, simulate_leaks
 from zonodl.water._engine import Engine
+from zonodl.water._strides import StridingEngine
 
 
 def assert_same(first, second):
@@ -50,7 +51,7 @@ def test_starting_from_the_last_flows_changes_no_result(from_text, monkeypatch):
         "2 A B 500 200 130\n3 S B 100 200 130 0 CV\n[OPTIONS]\nUnits LPS\n"
     )
     quick = simulate_leaks(network, [0.1, 5], n_healthy=20)
-    monkeypatch.setattr(Engine, "rerun", lambda self, demands, heads: self.run([0], demands, heads))
+    monkeypatch.setattr(Engine, "rerun", lambda self, *scenario: self.run([0], *scenario))
     np.testing.assert_allclose(quick.residuals, simulate_leaks(network, [0.1, 5]).residuals, atol=1e-5)
 
 
@@ -60,6 +61,46 @@ def test_extended_period_gives_a_row_per_time(tank):
     expected = [tank.pressures({name: 1}, hours=hours) - tank.pressures(hours=hours) for name in "AB"]
     np.testing.assert_allclose(data.residuals, np.vstack(expected), atol=1e-12)
     assert data.labels.tolist() == list("AAABBB")
+
+
+def test_a_link_that_one_leak_switches_is_reset_for_the_next(one_pipe):
+    network = one_pipe(
+        demand=10, sections="Q R J 1000 200 130 0 Closed\n[CONTROLS]\nLINK Q OPEN IF NODE J BELOW 45"
+    )
+    options = {"sizes": [9, 1, 9, 1], "draws": 2, "n_healthy": 2}
+    warm, fresh = (simulate_leaks(network, uncertainty=Uncertainty(g, 0, 0), **options) for g in (1e-9, 0))
+    np.testing.assert_allclose(warm.residuals, fresh.residuals, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("sections", "strides"),
+    [
+        ("[CONTROLS]\nLINK 3 CLOSED AT TIME 2:25", True),
+        ("[CONTROLS]\nLINK 3 CLOSED IF NODE T ABOVE 10.15", True),
+        # A mean demand never reaches the peaks at which this control acts.
+        ("[CONTROLS]\nLINK 3 CLOSED IF NODE B BELOW 27", False),
+    ],
+)
+def test_long_steps_are_taken_only_where_they_change_nothing(from_text, monkeypatch, sections, strides):
+    network = from_text(
+        "[JUNCTIONS]\nA 0 0\nB 0 10 day\n[RESERVOIRS]\nR 45\n[TANKS]\nT 20 10 0 20 11.283792 0\n[PIPES]\n"
+        "1 T A 500 200 130\n2 A B 500 200 130\n3 R T 1000 100 130\n[PATTERNS]\nday 1 0.2 0.5 3.5 1 0.1 0.4\n"
+        f"[TIMES]\nPattern Timestep 0:05\nPattern Start 0:10\n{sections}\n[OPTIONS]\nUnits LPS\n"
+    )
+    run, used = StridingEngine.run_in_strides, []
+    monkeypatch.setattr(StridingEngine, "run_in_strides", lambda *given: used.append(1) or run(*given))
+    options = {
+        "sizes": [0.3, 1],
+        "draws": 40,
+        "hours": [0, 3.2, 7],
+        "uncertainty": Uncertainty(0.02, 0, 0.05),
+    }
+    quick = simulate_leaks(network, n_healthy=0, **options)
+    assert (len(used) > 160) == strides
+    monkeypatch.setattr("zonodl.water._scenarios.longest_stride", lambda *given: None)
+    np.testing.assert_allclose(
+        quick.residuals, simulate_leaks(network, n_healthy=0, **options).residuals, atol=0.01
+    )
 
 
 def test_default_sizes_lose_the_stated_share(one_pipe):

@@ -57,6 +57,15 @@ def test_leaks_outside_the_trained_range_are_mostly_found(network, study, size, 
     assert sum(found) >= least
 
 
+@pytest.mark.parametrize("hours", [None, [0, 1, 2]])
+def test_candidates_hold_leaks_smaller_than_those_trained_on(network, hours):
+    model = study_leaks(network, 2, placement="qr", sizes=[10, 20, 30], draws=6, hours=hours).model
+    data = simulate_leaks(network, [1, 5], draws=2, n_healthy=0, sensors=model.sensors, hours=hours, seed=9)
+    events = data.residuals.reshape(-1, *model.baseline.shape) + model.baseline
+    pairs = zip(data.labels[:: len(model.hours)], events, strict=True)
+    assert np.mean([leak in model.locate(rows, hours=hours).candidates for leak, rows in pairs]) >= 0.95
+
+
 def test_no_leak_and_wrong_units(network, study):
     healthy = readings(network, study.model)
     assert not study.model.locate(healthy).detected

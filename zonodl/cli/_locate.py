@@ -45,14 +45,19 @@ def locate(model: Path, readings: Path, units: str, top: int, as_json: bool) -> 
         click.echo(f"Leak detected ({chance}).")
     else:
         click.echo(f"No leak detected ({chance}). The ranking holds only if there is one.")
-    count = len(verdict.candidates)
-    shown = [entry for rank, entry in enumerate(ranking[:top]) if rank < count or entry[1] >= 5e-4]
+    members, if_smaller = set(verdict.candidates.tolist()), set(verdict.if_smaller.tolist())
+    shown = [(name, share) for name, share in ranking if name in members or share >= 5e-4][:top]
     width = max(len("Junction"), *(len(name) for name, _ in shown))
     click.echo(f"\nRank  {'Junction':<{width}}  Probability")
-    for rank, (name, probability) in enumerate(shown):
-        click.echo(f"{rank + 1:>4}  {name:<{width}}  {probability:>11.1%}{' *' if rank < count else ''}")
-    rest = f", with {count - top} more that --top {count} lists" if count > top else ""
-    click.echo(f"\n* The {trained.locators[0].coverage:.0%} candidate set{rest}.")
-    if further := verdict.if_smaller.tolist():
-        rest = f" and {len(further) - top} more" if len(further) > top else ""
-        click.echo(f"A leak smaller than those trained on could also be at {', '.join(further[:top])}{rest}.")
+    for rank, (name, probability) in enumerate(shown, 1):
+        mark = " * if smaller" if name in if_smaller else " *" if name in members else ""
+        click.echo(f"{rank:>4}  {name:<{width}}  {probability:>11.1%}{mark}")
+    hidden = len(members - {name for name, _ in shown})
+    rest = f", of which a larger --top lists {hidden} more" if hidden else ""
+    junctions = f"{len(members)} junction{'s' * (len(members) > 1)}"
+    click.echo(f"\n* The {trained.locators[0].coverage:.0%} candidate set: {junctions}{rest}.")
+    if if_smaller:
+        click.echo(
+            "The probabilities are for a leak of the sizes trained on. "
+            f"A smaller one fits too, which adds {len(if_smaller)} to the set."
+        )

@@ -13,6 +13,7 @@ from ._signatures import Rays, by_fault, fault_means, ranks_within, scatter_off_
 
 MAX_COVARIANCE_ENTRIES = 50_000_000
 _SHRINKAGES = (0.0, 0.003, 0.03, 0.2, 0.5, 0.75, 0.9, 1.0)
+_TESTED_FAULTS = 300  # enough to choose one shrinkage for all
 _SIZES = np.linspace(-1, 1, 8) / np.linspace(-1, 1, 8).std()
 _MAX_FLATNESS = 0.95  # beyond it, gaps open between the components
 # One more component, rare and wide, accounts for faults smaller or larger than any in training.
@@ -143,6 +144,7 @@ def choose_shrinkage(white: FloatArray, faults: IntArray) -> float:
     held_out = next(folds(faults), None)
     if held_out is None:
         return 1.0
+    held_out &= faults % -(-(faults.max() + 1) // _TESTED_FAULTS) == 0
     means, scatters, targets = _moments(white[~held_out], faults[~held_out])
     tested = np.unique(faults[held_out])
     deviations = white[held_out] - means[faults[held_out]]

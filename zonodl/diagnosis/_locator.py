@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields
+from functools import cached_property
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -17,6 +18,7 @@ from ._calibration import conformal_sets, fit_temperature, folds, healthy_energi
 from ._dictionaries import FaultAtoms, LabelledDictionary, choose_atom_count
 from ._gaussian import GaussianModel, check_size, choose_shrinkage
 from ._signatures import Noise, Rays, add_noise, lacking_noise, number_faults
+from ._smaller import SmallFaultTest
 
 _Model = GaussianModel | FaultAtoms | LabelledDictionary
 _MODELS: dict[str, type[_Model]] = {
@@ -37,11 +39,11 @@ class Diagnosis:
     faults : ndarray of shape (n_faults,)
         Every fault, from most to least likely.
     probabilities : ndarray of shape (n_faults,)
-        Their probabilities, given that exactly one of them is present.
+        Their probabilities, given that exactly one of them is present, with a size like those in training.
     candidates : ndarray
-        The first few of ``faults``, which hold the true one with the chosen coverage.
+        Those that hold the true one with the chosen coverage, even if it is smaller than any in training.
     if_smaller : ndarray
-        The further faults that it could be, if it is smaller than those in training.
+        The candidates that fit only a fault smaller than those in training.
     detected : bool
         Whether there is a fault at all.
     p_value : float
@@ -68,7 +70,7 @@ class Diagnosis:
         """Sort the probabilities and candidate marks of ``classes`` into a verdict."""
         order = np.argsort(-probabilities, kind="stable")
         faults, detected = classes[order], bool(p_value <= false_alarm_rate)
-        candidates, further = faults[members[order]], faults[(smaller & ~members)[order]]
+        candidates, further = faults[(members | smaller)[order]], faults[(smaller & ~members)[order]]
         return cls(faults, probabilities[order], candidates, further, detected, p_value)
 
 
@@ -77,6 +79,11 @@ class _Calibration:
     temperature: FloatArray
     held_out: FloatArray
     healthy_energies: FloatArray
+
+    @cached_property
+    def last_test(self) -> dict[tuple[int, float], SmallFaultTest]:
+        """The test of small faults that was last used, by number of snapshots and coverage."""
+        return {}
 
 
 class FaultLocator(ClassifierMixin, BaseEstimator):
@@ -95,7 +102,7 @@ class FaultLocator(ClassifierMixin, BaseEstimator):
     false_alarm_rate : float
         The share of healthy snapshots that :meth:`detect` flags.
     coverage : float
-        The share of candidate sets that hold the true fault.
+        The least share of candidate sets that hold the true fault.
     noise_floor : float or array-like of shape (n_sensors,), optional
         The least standard deviation to assume, however clean the training data. Averaging snapshots does
         not reduce it. The default is 0.02% of each sensor's typical residual, or 0.1% without ``healthy``.
@@ -213,33 +220,32 @@ class FaultLocator(ClassifierMixin, BaseEstimator):
 
     def predict_proba(self, X: ArrayLike) -> FloatArray:
         """Return each fault's probability, of shape (n_samples, n_faults), given that one is present."""
-        return np.asarray(softmax(self._scores(self._as_residuals(X)) / self._rates.temperature, axis=1))
+        return self._probabilities(self._as_residuals(X))
 
-    def candidates(self, X: ArrayLike, *, smaller: bool = False) -> BoolArray:
+    def candidates(self, X: ArrayLike, *, smaller: bool = True) -> BoolArray:
         """Mark, with shape (n_samples, n_faults), the faults that each row cannot rule out.
 
-        The sets are conformal: on data like that of training or :meth:`calibrate`, about ``coverage`` of
-        them or more hold the true fault. None is empty. With ``smaller``, they are widened to do so for
-        faults of any size below those in training too.
+        About ``coverage`` of the sets or more hold the true fault, whether its size is like those in
+        training or anything below. None is empty. If no fault can be smaller than those in training or
+        :meth:`calibrate`, ``smaller=False`` gives the conformal sets alone, which are tighter.
         """
-        members = conformal_sets(self.predict_proba(X), self._rates.held_out, self.coverage)
-        if smaller:
-            members |= self._admit_smaller(self._as_residuals(X), 1, 1 - self.coverage)
-        return members
+        R = self._as_residuals(X)
+        members = conformal_sets(self._probabilities(R), self._rates.held_out, self.coverage)
+        return members | self._admit_smaller(R) if smaller else members
 
     def detect(self, X: ArrayLike) -> BoolArray:
         """Return whether each row is too large for a healthy plant, at the chosen false-alarm rate."""
-        return self._p_values(self._as_residuals(X), 1) <= self.false_alarm_rate
+        return self._p_values(self._as_residuals(X)) <= self.false_alarm_rate
 
     def diagnose(self, X: ArrayLike) -> Diagnosis:
         """Combine rows that are snapshots of one event, with independent noise, into one verdict."""
         R = self._as_residuals(np.atleast_2d(X) if np.ndim(X) == 1 else X)
         mean, coverage = R.mean(axis=0, keepdims=True), self.coverage
-        probabilities = softmax(self._scores(mean, len(R)) / self._rates.temperature, axis=1)
+        probabilities = self._probabilities(mean, len(R))
         members = conformal_sets(probabilities, self._rates.held_out, coverage)
         if len(R) > 1:  # the conformal threshold is that of single snapshots
             members |= likeliest(probabilities, coverage)
-        marks = members[0], self._admit_smaller(mean, len(R), 1 - coverage)[0]
+        marks = members[0], self._admit_smaller(mean, len(R))[0]
         p_value = float(self._p_values(mean, len(R))[0])
         return Diagnosis.rank(self.classes_, probabilities[0], *marks, p_value, self.false_alarm_rate)
 
@@ -340,16 +346,29 @@ class FaultLocator(ClassifierMixin, BaseEstimator):
             return self._model.scores(self._noise.whiten(R), self._noise.left_after_averaging(n_averaged))
         return self._model.scores(self._noise.whiten(R))
 
+    def _probabilities(self, R: FloatArray, n_averaged: int = 1) -> FloatArray:
+        return np.asarray(softmax(self._scores(R, n_averaged) / self._rates.temperature, axis=1))
+
     def _calibrate(self, scores: FloatArray, faults: IntArray, energies: FloatArray) -> None:
         temperature = fit_temperature(scores, faults)
         of_truth = softmax(scores / temperature, axis=1)[np.arange(len(faults)), faults]
         self._rates = _Calibration(np.array(temperature), np.sort(of_truth), energies)
 
-    def _admit_smaller(self, R: FloatArray, n_averaged: int, miss: float) -> BoolArray:
-        noise = self._noise
-        return self._rays.admit_smaller(noise.whiten(R), noise.left_after_averaging(n_averaged), miss)
+    def _admit_smaller(self, R: FloatArray, n_averaged: int = 1) -> BoolArray:
+        kept, key = self._rates.last_test, (n_averaged, self.coverage)
+        if (test := kept.get(key)) is None:
+            variances = self._white_variances(n_averaged)
+            kept.clear()
+            kept[key] = test = SmallFaultTest(self._rays, [self._noise], variances, 1 - self.coverage)
+        return test.admit([R])
 
-    def _p_values(self, R: FloatArray, n_averaged: int) -> FloatArray:
+    def _white_variances(self, n_averaged: int) -> FloatArray:
+        """Return those of a mean of fresh snapshots, which an estimated covariance whitens less well."""
+        energies = self._rates.healthy_energies
+        excess = max(energies.mean() / self.n_features_in_, 1.0) if len(energies) else 1.0
+        return excess * self._noise.left_after_averaging(n_averaged)
+
+    def _p_values(self, R: FloatArray, n_averaged: int = 1) -> FloatArray:
         healthy = self._rates.healthy_energies
         # The error in the healthy mean does not average out, and the single snapshots' law includes it.
         error = 1 / len(healthy) if len(healthy) else 0.0

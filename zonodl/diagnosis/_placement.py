@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._core.arrays import FloatArray, IntArray, as_matrix, as_vector
+from .._core.arrays import FloatArray, IntArray, as_count, as_matrix, as_vector
 from .._core.errors import LimitError
 from ._rules import PlacementRules, as_columns, as_distances, joint_problem
 from ._signatures import Noise, by_fault, fault_means, number_faults
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from ._rules import Constraints
 
 METHODS = ("separation", "most_used", "most_used_per_fault", "projection", "qr", "joint")
-MAX_CANDIDATES = 5000
+MAX_FAULTS = MAX_CANDIDATES = 5000
 MAX_SEPARATIONS = 2_000_000
 _BLOCK_ENTRIES = 1_000_000
 
@@ -125,8 +125,8 @@ def place_sensors(
     >>> place_sensors(residuals, ["a", "a", "b", "b"], 1, method="most_used").sensors
     array([0])
     """
-    check_method(method)
     R, faults, quiet = _as_data(residuals, labels, healthy)
+    check_placement(method, int(faults.max()) + 1, R.shape[1])
     rules = PlacementRules(
         R.shape[1],
         n_sensors,
@@ -145,8 +145,6 @@ def place_sensors(
     if method == "separation":
         from ._separation import separation_search
 
-        if R.shape[1] > MAX_CANDIDATES:
-            raise LimitError(f"There are {R.shape[1]} candidates; the search takes at most {MAX_CANDIDATES}.")
         noise = Noise.estimate(R, faults, quiet, noise_floor)
         order, history, converged = separation_search(R, faults, noise, rules)
         guarantee = "local"
@@ -227,11 +225,7 @@ def pair_separations(
     """
     R, faults, quiet = _as_data(residuals, labels, healthy)
     count = int(faults.max()) + 1
-    if (entries := count * (count - 1) // 2 * R.shape[1]) > MAX_SEPARATIONS:
-        raise LimitError(
-            f"The joint program would have {entries:,} coefficients, and the limit is {MAX_SEPARATIONS:,}. "
-            "Use the separation search."
-        )
+    check_placement("joint", count, R.shape[1])
     deviations = np.linalg.norm(Noise.estimate(R, faults, quiet, noise_floor).root, axis=0)
     means = fault_means(R, faults) / deviations
     first, second = np.triu_indices(count, 1)
@@ -239,9 +233,18 @@ def pair_separations(
     return np.asarray(separations[separations.sum(axis=1) >= 1])
 
 
-def check_method(method: str) -> None:
+def check_placement(method: str, n_faults: int, n_candidates: int) -> None:
+    """Refuse an unknown method, or a plant that is too large for it."""
     if method not in METHODS:
         raise ValueError(f"The placement method is {method!r}; give one of {list(METHODS)}.")
+    if method == "separation":
+        as_count(n_faults, "The number of faults in the separation search", limit=MAX_FAULTS)
+        as_count(n_candidates, "The number of candidates in the separation search", limit=MAX_CANDIDATES)
+    if method == "joint" and (entries := n_faults * (n_faults - 1) // 2 * n_candidates) > MAX_SEPARATIONS:
+        raise LimitError(
+            f"The joint program would have {entries:,} coefficients, and the limit is {MAX_SEPARATIONS:,}. "
+            "Use the separation search."
+        )
 
 
 def _as_data(

@@ -8,7 +8,6 @@ from scipy.linalg import solve_triangular
 from scipy.special import softmax
 
 from .._core.arrays import FloatArray, IntArray
-from .._core.errors import LimitError
 from .._core.parallel import thread_count, thread_map
 from .._core.progress import progress_bar
 from ._gaussian import GaussianModel, choose_shrinkage
@@ -16,7 +15,6 @@ from ._overlap import overlaps, scan_candidates
 from ._rules import PlacementRules
 from ._signatures import Noise, Rays
 
-MAX_FAULTS = 5000
 _ALL_RIVALS = 64  # up to this many faults, every pair is counted
 _SAMPLED_RIVALS = 12
 _VERIFIED = 4
@@ -34,13 +32,11 @@ class Separation:
     """The ambiguity that sensors leave: the mean over faults of ``log(1 + overlaps with the others)``."""
 
     def __init__(self, residuals: FloatArray, faults: IntArray, noise: Noise) -> None:
-        if (count := int(faults.max()) + 1) > MAX_FAULTS:
-            raise LimitError(f"There are {count} faults; the separation search takes at most {MAX_FAULTS}.")
         self.rays = Rays.fit(noise.whiten(residuals), faults)
         root = noise.root
         self.signatures = (self.rays.directions @ root).T
         self.covariance = root.T @ root
-        self.n_faults = count
+        self.n_faults = len(self.rays.means)
         self.ambiguity = cache(self._ambiguity)
 
     def _whitened(self, chosen: list[int]) -> tuple[FloatArray, FloatArray]:

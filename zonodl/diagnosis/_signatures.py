@@ -1,22 +1,20 @@
 """What residuals say about a plant: its noise, and the ray along which each fault moves them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy.sparse import csc_array
-from scipy.special import chdtri
 
-from .._core.arrays import BoolArray, FloatArray, IntArray, as_vector
+from .._core.arrays import FloatArray, IntArray, as_vector
 
 _FLOOR_UNMEASURED, _FLOOR_MEASURED = 1e-3, 2e-4  # without and with healthy residuals to show the noise
 _ROUNDING = 1e-13
 _NOISE_ROUNDS, _NOISE_WORK = 60, 3e10
 _POWER_STEPS = 4
 _NOISY_PAIRS = 32
-_BEND = 0.02  # the share of its length by which a small fault may stray from its ray
 ROWS_PER_SENSOR = 2  # below this, a sample covariance is close to singular
 
 
@@ -176,22 +174,12 @@ class Rays:
         variances = fault_means((np.vecdot(white, directions[faults]) - sizes[faults]) ** 2, faults)
         return cls(directions, sizes, np.maximum(variances - 1, 0.0))
 
-    def admit_smaller(self, white: FloatArray, noise_left: FloatArray, miss: float) -> BoolArray:
-        """Mark the faults that, at a size below their usual range, explain a row nearly as well as any.
-
-        This is a likelihood-ratio test at the level ``miss``, for noise of the given whitened variances.
-        """
-        along = (white / noise_left) @ self.directions.T
-        lengths = np.maximum(self.directions**2 @ (1 / noise_left), 1e-300)
-        spreads = np.sqrt(self.variances)
-        one_sided = self.means >= spreads / 2
-        along = np.where(one_sided, np.maximum(along, 0), np.abs(along))
-        best = (along**2 / lengths).max(axis=1, keepdims=True)
-        smallest_usual = np.maximum(self.means - spreads, np.hypot(self.means, spreads) / 2)
-        sizes = np.minimum(along / lengths, smallest_usual)
-        # The best rival gains at most all of the noise, or what Bonferroni's bound allows so many rays.
-        allowance = min(chdtri(white.shape[1], miss), chdtri(1, miss / len(self.means)))
-        return np.asarray(best - sizes * (2 * along - sizes * lengths) <= allowance + _BEND**2 * best)
+    @classmethod
+    def join(cls, parts: Sequence["Rays"]) -> "Rays":
+        """Return the rays of residuals laid side by side, for faults whose size is the same in all."""
+        means = np.hstack([part.means[:, None] * part.directions for part in parts])
+        variances = np.sum([part.variances for part in parts], axis=0)
+        return cls(unit_rows(means), np.linalg.norm(means, axis=1), variances)
 
 
 def unit_rows(rows: FloatArray) -> FloatArray:

@@ -6,13 +6,12 @@ import re
 import threading
 import weakref
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, lru_cache
 from itertools import repeat
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
@@ -32,15 +31,7 @@ _TRIALS = 100
 _EXTRA_TRIALS = 10  # with link states frozen; without them, EPANET halts at the first miss
 _SHOWN_ERRORS = 5
 
-_per_thread = threading.local()
-
-
-def engine_for(source: str) -> "Engine":
-    """Return this thread's open project for an input file's text, opening it on first use."""
-    if not hasattr(_per_thread, "open"):
-        _per_thread.open = lru_cache(maxsize=4)(Engine)
-    engine: Engine = _per_thread.open(source)
-    return engine
+Leaks = Mapping[int, float]  # emitters in L/s/m^exponent by junction, which add to those of the file
 
 
 class Engine:
@@ -69,6 +60,8 @@ class Engine:
         if not np.isfinite(self._elevations).all() or not np.isfinite(self._base_demands).all():
             raise ValueError("a junction's elevation or demand is not a finite number")
         self._choose_accuracy()
+        self._start(0)
+        self._initial_states = self.link_states()
 
     def call(self, name: str, *arguments: object) -> Any:
         """Call a toolkit function on this project, and return what it gives beside its status."""
@@ -129,16 +122,20 @@ class Engine:
         self._emitter_unit = head**self.exponent / self.litres
 
     def _read_outflows(self) -> None:
-        demands = [
-            (node, category, base)
+        # All first categories are set in one call, which takes a value for every node.
+        further = [
+            (node, category)
             for node in range(1, self.n_junctions + 1)
-            for category in range(1, self.call("getnumdemands", node) + 1)
-            if (base := self.call("getbasedemand", node, category))
+            for category in range(2, self.call("getnumdemands", node) + 1)
+            if self.call("getbasedemand", node, category)
         ]
-        self._demand_nodes = [node for node, _, _ in demands]
-        self._demand_categories = [category for _, category, _ in demands]
-        self._demand_owners = np.array(self._demand_nodes, dtype=np.int64) - 1
-        self._base_demands = np.array([base for _, _, base in demands])
+        self._further_nodes = [node for node, _ in further]
+        self._further_categories = [category for _, category in further]
+        first = np.pad(self.node_values(self.codes.EN_BASEDEMAND), (0, self.n_nodes - self.n_junctions))
+        self._base_demands = np.r_[first, [self.call("getbasedemand", *each) for each in further]]
+        owners = np.r_[: self.n_nodes, np.array(self._further_nodes, dtype=np.int64) - 1]
+        self._demand_owners = np.minimum(owners, self.n_junctions - 1)
+        self._leaks: Leaks = {}
         self._emitters = self.node_values(self.codes.EN_EMITTER).tolist()
         # Rounding makes a value that was read and set differ from the parsed one. Doing so now keeps
         # results independent of which leaks this project has seen.
@@ -151,24 +148,13 @@ class Engine:
         heads = np.empty((1, self.n_junctions))
         for accuracy in _ACCURACIES:
             self._accuracies = [min(accuracy, loosest)]
-            if self.run([0], self._base_demands[None], heads):
+            if self.run([0], {}, self._base_demands[None], heads):
                 break
         self._accuracies.append(loosest)
 
     def _set_leak(self, node: int, coefficient: float) -> None:
         total = self._emitters[node] + coefficient * self._emitter_unit
         self._api.EN_setnodevalue(self._project, node + 1, self.codes.EN_EMITTER, total)
-
-    @contextmanager
-    def leaking(self, leaks: Mapping[int, float]) -> Iterator[None]:
-        """Add emitters, in L/s/m^exponent, to those of the file for the length of the block."""
-        try:
-            for node, coefficient in leaks.items():
-                self._set_leak(node, coefficient)
-            yield
-        finally:
-            for node in leaks:
-                self._set_leak(node, 0.0)
 
     def demands(self, factors: FloatArray) -> FloatArray:
         """Turn factors over the junctions (the last axis) into the base demands that `run` takes."""
@@ -177,81 +163,94 @@ class Engine:
     def run(
         self,
         seconds: Sequence[int],
+        leaks: Leaks,
         demands: FloatArray,
         heads: FloatArray,
         *,
         observe: Callable[[], None] | None = None,
-        warm: bool = False,
     ) -> bool:
         """Simulate from time zero, writing one row of ``heads`` per time. Return whether it converged.
 
         Row ``k`` of ``demands`` holds after time ``k - 1``, up to and including time ``k``. ``observe``
-        is called at each of the times. With ``warm``, the iteration starts from the last flows found.
+        is called at each of the times.
         """
-        api, project, codes = self._api, self._project, self.codes
-        api.EN_settimeparam(project, codes.EN_DURATION, seconds[-1])
-        api.EN_initH(project, codes.EN_NOSAVE if warm else codes.EN_INITFLOW)
-        now = -1
+        self._start(seconds[-1])
+        now = 0
         for row, target in enumerate(seconds):
-            self._set_demands(demands[row])
+            self._load(leaks, demands[row])
+            if not row and not self._solve():
+                return False
+            longest = self.step - now % self.step  # a time between two steps must not shift all later ones
             while now < target:
-                if now < 0:
-                    now = 0
-                else:
-                    api.EN_settimeparam(project, codes.EN_HYDSTEP, min(self.step, target - now))
-                    step = api.EN_nextH(project)[1]
-                    if step <= 0:
-                        return False
-                    now += step
-                if not self._solve():
+                if not (step := self._advance(min(longest, target - now))) or not self._solve():
                     return False
-            heads[row] = self.node_values(codes.EN_HEAD)
+                now, longest = now + step, self.step
+            heads[row] = self.node_values(self.codes.EN_HEAD)
             if observe:
                 observe()
         return True
 
-    def rerun(self, demands: FloatArray, heads: FloatArray) -> bool:
+    def rerun(self, leaks: Leaks, demands: FloatArray, heads: FloatArray) -> bool:
         """Like `run` at time zero, and twice as fast after a run that converged there.
 
         Starting from the last flows can settle pumps and valves in another state than a fresh start
         would, so the shortcut counts only if it leaves every link as it was.
         """
-        status = self.codes.EN_STATUS
-        states = self.link_states(status)
-        converged = self.run([0], demands, heads, warm=True)
-        return (converged and states == self.link_states(status)) or self.run([0], demands, heads)
+        states = self.link_states()
+        if states != self._initial_states:  # this also discards the emitters' flows, so it is not free
+            self._api.EN_initH(self._project, self.codes.EN_NOSAVE)
+        converged = self.solve_again(leaks, demands[0], heads[0])
+        return (converged and states == self.link_states()) or self.run([0], leaks, demands, heads)
 
-    def solve_again(self, demands: FloatArray, heads: FloatArray) -> bool:
+    def solve_again(self, leaks: Leaks, demands: FloatArray, heads: FloatArray) -> bool:
         """Solve the time at which `run` ended with other demands and leaks, and the same tank levels."""
-        self._set_demands(demands)
+        self._load(leaks, demands)
         converged = self._solve()
         heads[:] = self.node_values(self.codes.EN_HEAD)
         return converged
 
-    def link_states(self, *codes: int) -> object:
-        """Return properties of every link in a form that is quick to compare."""
-        return [self._api.EN_getlinkvalues(self._project, code) for code in codes]
-
-    def _set_demands(self, demands: FloatArray) -> None:
-        owners = repeat(self._project), self._demand_nodes, self._demand_categories
-        deque(map(self._api.EN_setbasedemand, *owners, demands.tolist()), maxlen=0)
+    def link_states(self) -> object:
+        """Return the status and setting of every link, in a form that is quick to compare."""
+        read = self._api.EN_getlinkvalues
+        return read(self._project, self.codes.EN_STATUS), read(self._project, self.codes.EN_SETTING)
 
     @cached_property
     def reruns_agree(self) -> bool:
         """Whether trial runs without a leak end at the same heads from either start."""
         fresh, warm = np.zeros((2, 1, self.n_junctions))
-        for factor in (1.0, 0.9, 1.1, 0.97, 1.03):
+        converged = self.run([0], {}, self._base_demands[None], fresh)
+        for factor in (0.9, 1.1, 0.97, 1.03):
             demands = factor * self._base_demands[None]
-            converged = self.run([0], demands, warm, warm=factor != 1) and self.run([0], demands, fresh)
+            converged = converged and self.rerun({}, demands, warm) and self.run([0], {}, demands, fresh)
             if not converged or np.abs(warm - fresh).max() * self.metres > _AGREEMENT:
                 return False
         return True
 
-    def _solve(self) -> bool:
+    def _start(self, duration: int) -> None:
+        self._api.EN_settimeparam(self._project, self.codes.EN_DURATION, duration)
+        self._api.EN_initH(self._project, self.codes.EN_INITFLOW)
+
+    def _advance(self, longest: int) -> int:
+        """Move on until the next event, or for ``longest`` seconds. Return the time taken, or 0 on failure."""
+        self._api.EN_settimeparam(self._project, self.codes.EN_HYDSTEP, longest)
+        return max(int(self._api.EN_nextH(self._project)[1]), 0)
+
+    def _load(self, leaks: Leaks, demands: FloatArray) -> None:
+        api, project, values = self._api, self._project, demands.tolist()
+        api.EN_setnodevalues(project, self.codes.EN_BASEDEMAND, values[: self.n_nodes])
+        further = repeat(project), self._further_nodes, self._further_categories, values[self.n_nodes :]
+        deque(map(api.EN_setbasedemand, *further), maxlen=0)
+        if leaks != self._leaks:  # setting an emitter discards its flow, which takes iterations to find again
+            self._leaks = dict.fromkeys([*self._leaks, *leaks], np.nan)  # unknown, should Ctrl-C strike here
+            for node in self._leaks:
+                self._set_leak(node, leaks.get(node, 0.0))
+            self._leaks = leaks
+
+    def _solve(self, rough: float = 0.0) -> bool:
         """Solve the current step tightly or, where rounding forbids that, as tightly as the file asks."""
         api, project, codes = self._api, self._project, self.codes
         for accuracy in self._accuracies:
-            api.EN_setoption(project, codes.EN_ACCURACY, accuracy)
+            api.EN_setoption(project, codes.EN_ACCURACY, max(accuracy, rough))
             status = api.EN_runH(project)[0]
             if status != _UNBALANCED and status < _FIRST_ERROR:
                 return True
@@ -260,6 +259,17 @@ class Engine:
     def pressures(self, heads: FloatArray) -> FloatArray:
         """Turn the heads that `run` wrote into pressures in metres."""
         return (heads - self._elevations) * self.metres
+
+
+_Kind = TypeVar("_Kind", bound=Engine)
+_per_thread = threading.local()
+
+
+def engine_for(source: str, kind: type[_Kind] = Engine) -> _Kind:  # type: ignore[assignment]
+    """Return this thread's open project for an input file's text, opening it on first use."""
+    if not hasattr(_per_thread, "open"):
+        _per_thread.open = lru_cache(maxsize=4)(lambda kind, source: kind(source))
+    return cast(_Kind, _per_thread.open(kind, source))
 
 
 def _causes(report: str, code: int) -> str:

@@ -3,20 +3,18 @@
 import warnings
 import zipfile
 import zlib
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.special import softmax
 
 from .._core.arrays import BoolArray, FloatArray, IntArray, as_floats, as_matrix, as_vector
 from .._core.errors import LimitError
 from .._core.files import PathLike, atomic_write
 from ..diagnosis import Diagnosis, FaultLocator
-from ..diagnosis._calibration import likeliest
+from ..diagnosis._panel import Panel
 from ._network import HydraulicWarning, listing
 from ._readings import METRES_PER_UNIT, Readings, read_hours
 
@@ -24,6 +22,10 @@ FORMAT, VERSION = "zonodl leak model", 1
 MAX_MODEL_BYTES = 4 * 2**30
 _HOUR_TOLERANCE = 1 / 60
 _REACH_MARGIN = 3.0
+_DAMAGE = (
+    *(zipfile.BadZipFile, zlib.error, EOFError, OSError, NotImplementedError, MemoryError),  # in the archive
+    *(LookupError, TypeError, ValueError),  # in its arrays
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,22 +96,7 @@ class LeakModel:
                 HydraulicWarning,
                 stacklevel=2,
             )
-        groups = [(self.locators[time], residuals[times == time]) for time in np.unique(times)]
-        verdicts: list[Diagnosis] = [locator.diagnose(rows) for locator, rows in groups]
-        if len(verdicts) == 1:
-            return verdicts[0]
-        first = self.locators[0]
-        probabilities, members = self._combine(
-            [v.probabilities[None, np.argsort(v.faults)] for v in verdicts]
-        )
-        # Bonferroni's bound keeps both rates however the times are related.
-        p_value, miss = (
-            min(len(groups) * min(v.p_value for v in verdicts), 1.0),
-            (1 - first.coverage) / len(groups),
-        )
-        smaller = [each._admit_smaller(rows.mean(axis=0)[None], len(rows), miss)[0] for each, rows in groups]
-        marks = members[0], np.logical_and.reduce(smaller)
-        return Diagnosis.rank(first.classes_, probabilities[0], *marks, p_value, first.false_alarm_rate)
+        return Panel(self.locators, self.temperature).diagnose(residuals, times)
 
     def locate_file(self, path: PathLike, *, units: str = "m") -> Diagnosis:
         """Like :meth:`locate`, for a CSV file with a column per sensor and a row per snapshot.
@@ -153,15 +140,6 @@ class LeakModel:
     def load(cls, path: PathLike) -> Self:
         """Read a model that :meth:`save` wrote. Nothing in the file is ever executed."""
         problem = f"{path} is not a leak model from zonodl, or is damaged."
-        damage = (
-            zipfile.BadZipFile,
-            zlib.error,
-            EOFError,
-            KeyError,
-            IndexError,
-            TypeError,
-            NotImplementedError,
-        )
         with Path(path).open("rb") as file:
             try:
                 archive = np.lib.npyio.NpzFile(file, allow_pickle=False)
@@ -171,7 +149,7 @@ class LeakModel:
                 version = int(archive["version"])
                 if version <= VERSION and size <= MAX_MODEL_BYTES:
                     return cls._from_arrays(dict(archive))
-            except (*damage, ValueError, OSError, MemoryError) as error:
+            except _DAMAGE as error:
                 raise ValueError(problem) from error
         if version > VERSION:
             raise ValueError(
@@ -200,9 +178,8 @@ class LeakModel:
             is_steady=bool(arrays["is_steady"]),
             temperature=float(arrays["temperature"]),
         )
-        as_floats(
-            model.locate(model.baseline, hours=hours).probabilities, "probabilities"
-        )  # the parts must fit
+        trial = model.locate(model.baseline, hours=hours)  # fails unless the parts fit together
+        as_floats(trial.probabilities, "probabilities")
         return model
 
     def _beyond(self, residuals: FloatArray) -> BoolArray:
@@ -225,14 +202,3 @@ class LeakModel:
                 f"There is a reading at hour {given[strange][0]:g}; the model covers only {known}."
             )
         return np.asarray(gaps.argmin(axis=1))
-
-    def _combine(self, by_time: Sequence[FloatArray]) -> tuple[FloatArray, BoolArray]:
-        """Return probabilities and candidates from the probabilities at two or more different times."""
-        temperature = self.temperature ** (np.log(len(by_time)) / np.log(len(self.hours)))
-        probabilities = softmax(summed_logs(by_time) / temperature, axis=1)
-        return probabilities, likeliest(probabilities, self.locators[0].coverage)
-
-
-def summed_logs(by_time: Sequence[FloatArray]) -> FloatArray:
-    """Add the evidence of several times as if it were independent."""
-    return np.asarray(sum(np.log(np.maximum(probabilities, 1e-300)) for probabilities in by_time))

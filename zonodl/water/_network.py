@@ -197,10 +197,6 @@ class Network:
 
         return draw_network(self, values, self.indices(sensors), label, ax)
 
-    def _solves(self, seconds: list[int], snapshots: bool = False) -> int:
-        """Return about how many hydraulic steps one scenario at these times takes."""
-        return max(len(seconds), 0 if snapshots else seconds[-1] // engine_for(self._source).step)
-
     def _graph(self, weights: FloatArray, chosen: BoolArray | slice = slice(None)) -> csr_array:
         """Return the upper triangle of the chosen links' graph, with the lightest of parallel links."""
         from scipy.sparse import csr_array
@@ -247,9 +243,8 @@ class Network:
             flows.append(engine.node_values(codes.EN_EMITTERFLOW) * engine.litres)
             cut_off.append(self._cut_off(engine.link_values(codes.EN_STATUS) > 0))
 
-        with engine.leaking(emitters):
-            factors = np.full(heads.shape, self.demand_scale)
-            converged = engine.run(seconds, engine.demands(factors), heads, observe=observe)
+        nominal = engine.demands(np.full(heads.shape, self.demand_scale))
+        converged = engine.run(seconds, emitters, nominal, heads, observe=observe)
         if not converged or not np.isfinite(heads).all():
             raise SolverError(f"EPANET found no balanced hydraulic solution for {self.name}.")
         state = State(engine.pressures(heads), np.array(demands), np.array(flows), np.array(cut_off))

@@ -4,7 +4,6 @@ import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial
-from itertools import groupby
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -13,12 +12,14 @@ from .._core.arrays import BoolArray, FloatArray, IntArray, as_count, as_vector
 from .._core.errors import LimitError
 from .._core.parallel import parallel_map
 from .._core.progress import progress_bar
-from ._engine import Engine, engine_for
+from ._engine import Leaks, engine_for
 from ._network import NEGATIVE, HydraulicWarning, Network, State, as_amount, as_seconds
+from ._strides import StridingEngine, longest_stride
 
 MAX_VALUES = 250_000_000
 _BLOCK_WORK = 100_000  # junction solves in a task: about a tenth of a second
 _MOST_PAIRS = 500
+_STRIDE_TRIALS, _STRIDE_ERROR = 8, 0.1  # the error is a share of the sensor noise
 _NO_LEAK = -1
 _COLLAPSED = -100.0  # metres: how EPANET shows a consumer whom closed links have cut off
 _SOUND, _NEGATIVE_PRESSURE, _UNSUPPLIED, _UNCONVERGED = range(4)
@@ -111,6 +112,7 @@ class _Plan:
     demand_scale: float
     seconds: list[int]
     snapshots: bool
+    stride: int | None
     uncertainty: Uncertainty
     copies: int
     columns: IntArray
@@ -208,13 +210,13 @@ def simulate_leaks(
     leaks = np.r_[np.tile(np.repeat(coefficients, draws), len(sites)), np.zeros(n_healthy)]
     watched = np.flatnonzero(nominal.usable & (nominal.demands > 0).any(axis=0))
     snapshots = snapshots and seconds != [0]
-    plan = _Plan(
-        network._source, network.demand_scale, seconds, snapshots, errors, 1 + mirrored, columns, watched
-    )
-    work = (len(network.junctions) + 20) * network._solves(seconds, snapshots)  # a call costs 20 junctions
-    pairs = max(1, _BLOCK_WORK // (2 * work))
+    stride = None if snapshots else _choose_stride(network, nominal, seconds, errors, nodes, leaks)
+    source, scale = network._source, network.demand_scale
+    plan = _Plan(source, scale, seconds, snapshots, stride, errors, 1 + mirrored, columns, watched)
+    steps = len(seconds) + seconds[-1] // stride if stride else count_steps(network, seconds, snapshots)
+    pairs = max(1, _BLOCK_WORK // (2 * steps * (len(network.junctions) + 20)))  # a call costs 20 junctions
     if snapshots:  # each block first runs up to each time, which must stay a small part of its work
-        pairs = max(pairs, min(2 * network._solves(seconds), _MOST_PAIRS))
+        pairs = max(pairs, min(2 * count_steps(network, seconds, False), _MOST_PAIRS))
     pressures, outcomes = _simulate(plan, nodes, leaks, 2 * pairs, seed, n_jobs)
     kept = outcomes <= (_SOUND if drop_negative else _NEGATIVE_PRESSURE)
     _report(network, nodes, outcomes, kept)
@@ -273,6 +275,35 @@ def leak_sites(network: Network, nominal: State, junctions: Iterable[str | int] 
     return sites
 
 
+def count_steps(network: Network, seconds: list[int], snapshots: bool) -> int:
+    """Return about how many of the file's hydraulic steps one scenario at these times takes."""
+    return max(len(seconds), 0 if snapshots else seconds[-1] // engine_for(network._source).step)
+
+
+def _choose_stride(
+    network: Network,
+    nominal: State,
+    seconds: list[int],
+    errors: Uncertainty,
+    nodes: IntArray,
+    leaks: FloatArray,
+) -> int | None:
+    """Try long steps on scenarios from the whole range of junctions, sizes and demands."""
+    if not errors.sensor_noise or len(nodes) < 20 * _STRIDE_TRIALS:
+        return None
+    rows = np.random.default_rng(0).choice(len(nodes), _STRIDE_TRIALS, replace=False)
+    factors = network.demand_scale * (1 + errors.total_demand * np.linspace(-1, 1, _STRIDE_TRIALS))
+    trials = [({}, network.demand_scale), *zip(_emitters(nodes[rows], leaks[rows]), factors, strict=True)]
+    return longest_stride(
+        network._source, seconds, trials, nominal.usable, _STRIDE_ERROR * errors.sensor_noise
+    )
+
+
+def _emitters(nodes: IntArray, leaks: FloatArray) -> list[Leaks]:
+    pairs = zip(nodes.tolist(), leaks.tolist(), strict=True)
+    return [{} if node == _NO_LEAK else {node: size} for node, size in pairs]
+
+
 def _marks(network: Network, nodes: IntArray) -> BoolArray:
     return np.isin(np.arange(len(network.junctions)), nodes)
 
@@ -314,11 +345,8 @@ def _simulate_block(plan: _Plan, block: tuple[IntArray, FloatArray, int]) -> tup
     own = 1 + errors.junction_demand * mirror(rng.uniform(-1, 1, (*shape, engine.n_junctions)))
     demands = engine.demands(plan.demand_scale * common * own)
     heads = np.zeros(own.shape)
-    emitters = [
-        {} if node == _NO_LEAK else {node: size}
-        for node, size in zip(nodes.tolist(), leaks.tolist(), strict=True)
-    ]
-    converged = (_solve_snapshots if plan.snapshots else _solve_runs)(engine, plan, emitters, demands, heads)
+    solve = _solve_snapshots if plan.snapshots else _solve_runs
+    converged = solve(plan, _emitters(nodes, leaks), demands, heads)
 
     pressures = engine.pressures(heads)
     lowest = pressures[:, :, plan.watched].min(axis=(1, 2), initial=0)
@@ -332,42 +360,35 @@ def _simulate_block(plan: _Plan, block: tuple[IntArray, FloatArray, int]) -> tup
     return pressures[:, :, plan.columns] + noise, outcomes
 
 
-def _solve_runs(
-    engine: Engine, plan: _Plan, emitters: list[dict[int, float]], demands: FloatArray, heads: FloatArray
-) -> BoolArray:
+def _solve_runs(plan: _Plan, emitters: list[Leaks], demands: FloatArray, heads: FloatArray) -> BoolArray:
     """Fill in the heads of scenarios that run from time zero, and return which converged."""
-    converged, errors = np.empty(len(heads), dtype=bool), plan.uncertainty
+    engine, errors = engine_for(plan.source), plan.uncertainty
+    run = partial(engine.run, plan.seconds)
+    if plan.stride:
+        run = partial(engine_for(plan.source, StridingEngine).run_in_strides, plan.stride, plan.seconds)
     # With exact demands, residuals should be exact too: a rerun differs by the solver's tolerance.
     may_rerun = (
         plan.seconds == [0] and (errors.total_demand or errors.junction_demand) and engine.reruns_agree
     )
-    for leak, rows in groupby(range(len(heads)), emitters.__getitem__):
-        with engine.leaking(leak):
-            for row in rows:
-                if may_rerun and row and converged[row - 1]:
-                    converged[row] = engine.rerun(demands[row], heads[row])
-                else:
-                    converged[row] = engine.run(plan.seconds, demands[row], heads[row])
-    return converged
+    converged = [False]
+    for scenario in zip(emitters, demands, heads, strict=True):
+        converged.append((engine.rerun if may_rerun and converged[-1] else run)(*scenario))
+    return np.array(converged[1:])
 
 
-def _solve_snapshots(
-    engine: Engine, plan: _Plan, emitters: list[dict[int, float]], demands: FloatArray, heads: FloatArray
-) -> BoolArray:
+def _solve_snapshots(plan: _Plan, emitters: list[Leaks], demands: FloatArray, heads: FloatArray) -> BoolArray:
     """Like `_solve_runs`, but each time starts from the state of the leak-free run."""
-    converged = np.ones(len(heads), dtype=bool)
+    engine, converged = engine_for(plan.source), np.ones(len(heads), dtype=bool)
     scratch = np.empty(heads.shape[1:])
     nominal = engine.demands(np.full(scratch.shape, plan.demand_scale))
-    link_states = partial(engine.link_states, engine.codes.EN_STATUS, engine.codes.EN_SETTING)
     for time in range(len(plan.seconds)):
         states = None
         for row, leak in enumerate(emitters):
-            if link_states() != states:  # a pump or valve that one scenario switched must not stay so
-                engine.run(plan.seconds[: time + 1], nominal, scratch)
-                states = link_states()
-            with engine.leaking(leak):
-                if not engine.solve_again(demands[row, time], heads[row, time]):
-                    converged[row], states = False, None
+            if engine.link_states() != states:  # a pump or valve that one scenario switched must not stay so
+                engine.run(plan.seconds[: time + 1], {}, nominal, scratch)
+                states = engine.link_states()
+            if not engine.solve_again(leak, demands[row, time], heads[row, time]):
+                converged[row], states = False, None
     return converged
 
 

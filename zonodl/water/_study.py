@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -13,27 +13,27 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sklearn.base import clone
 
-from .._core.arrays import BoolArray, FloatArray, IntArray, as_count, as_vector
-from .._core.errors import InfeasibleError, LimitError
+from .._core.arrays import BoolArray, FloatArray, as_count, as_vector
+from .._core.errors import InfeasibleError
 from .._core.progress import progress_bar
 from ..diagnosis import FaultLocator, PlacementRules, place_sensors
-from ..diagnosis._calibration import fit_temperature
-from ..diagnosis._gaussian import check_size
-from ..diagnosis._placement import MAX_CANDIDATES, check_method
-from ._model import LeakModel, summed_logs
+from ..diagnosis._panel import Panel, check_study
+from ._model import LeakModel
 from ._network import HydraulicWarning, Network, as_seconds, listing
-from ._scenarios import LeakScenarios, Uncertainty, default_sizes, leak_sites, simulate_leaks
+from ._scenarios import LeakScenarios, Uncertainty, count_steps, default_sizes, leak_sites, simulate_leaks
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+MAX_JUNCTIONS = 5000
 NOISE_FLOOR = 1e-3  # metres: no pressure logger does better
 _TRAINING_WORK = 2e7  # junction solves, about half a minute of one core
 _PLACEMENT_VALUES = 5e6
 _MOST_DRAWS = 20
-_HEALTHY = 2000
+_HEALTHY = _CALIBRATION = 2000
+_FEW_SIZES = (0.12, 0.5, 0.88)  # quantiles with about the mean and spread of all
 _CURVE_POINTS = 7
-_BLOCK_ENTRIES = 2_000_000
+_BLOCK_ENTRIES = 500_000
 
 
 @dataclass(frozen=True)
@@ -169,9 +169,7 @@ def study_leaks(
     >>> study.model.locate(pressures).candidates.tolist()
     ['17']
     """
-    check_method(placement)
     template = FaultLocator(locator) if isinstance(locator, str) else clone(locator)
-    template._check_settings()
     floor = NOISE_FLOOR if template.noise_floor is None else template.noise_floor
     template.noise_floor = float(as_vector(floor, "The locator's noise_floor", 1)[0])
     nominal = network._state(None, hours)
@@ -183,19 +181,16 @@ def study_leaks(
             "Give at least two different leak sizes, so that tests can use the ones between them."
         )
     places, rules = _sensor_rules(network, nominal.usable, candidates, require, forbid, costs, budget)
-    if (count := max(len(sites), len(places))) > MAX_CANDIDATES:
-        raise LimitError(
-            f"A study takes at most {MAX_CANDIDATES} leak junctions and as many sensor candidates, "
-            f"not {count}. Name a subset of each."
-        )
+    as_count(len(sites), "The number of leak junctions (name a subset)", limit=MAX_JUNCTIONS)
+    as_count(len(places), "The number of sensor candidates (name a subset)", limit=MAX_JUNCTIONS)
     if placement == "projection" or min_spacing is not None:
         rules |= {"distances": network.distances(places), "min_spacing": min_spacing}
     PlacementRules(len(places), n_sensors, **rules).check()  # before the long work, not after it
-    check_size(len(sites), n_sensors)
+    check_study(placement, template, len(sites), len(places), n_sensors)
 
     n_times = len(nominal.pressures)
     if draws is None:
-        solves = len(sites) * len(sizes) * network._solves(as_seconds(hours), snapshots)
+        solves = len(sites) * len(sizes) * count_steps(network, as_seconds(hours), snapshots)
         pairs = _TRAINING_WORK // (2 * len(names) * solves)
         draws = 2 * int(np.clip(pairs, 1, _MOST_DRAWS // 2))
     draws = as_count(draws, "draws") + draws % 2
@@ -210,12 +205,11 @@ def study_leaks(
         seed=np.random.default_rng(seed),
         n_jobs=n_jobs,
     )
-    test_sizes = (sizes[1:] + sizes[:-1]) / 2
+    test_sizes, few = (sizes[1:] + sizes[:-1]) / 2, np.quantile(sizes, _FEW_SIZES)
     with _unreported():
         if len(sites) * len(sizes) * draws * n_times * len(places) <= _PLACEMENT_VALUES:
             survey = simulate(sizes, draws=draws, mirrored=True, n_healthy=_HEALTHY, sensors=places)
-        else:  # three sizes with about the same mean and spread
-            few = np.quantile(sizes, [0.12, 0.5, 0.88])
+        else:
             survey = simulate(few, draws=2, mirrored=True, n_healthy=-(-_HEALTHY // n_times), sensors=places)
     _check_healthy(survey)
     rules |= {"healthy": survey.healthy, "noise_floor": template.noise_floor}
@@ -226,22 +220,32 @@ def study_leaks(
         training = simulate(sizes, draws=draws, mirrored=True, n_healthy=_HEALTHY)
     _check_healthy(training)
     with _unreported():
-        simulate_tests = partial(simulate, test_sizes, draws=max(draws // 2 - 1, 1))
-        testing = simulate_tests(n_healthy=_HEALTHY // 2)
-        calibration = simulate_tests(n_healthy=0) if n_times > 1 else None
+        testing = simulate(test_sizes, draws=max(draws // 2 - 1, 1), n_healthy=_HEALTHY // 2)
+        if n_times > 1:  # one temperature needs few scenarios
+            calibration = simulate(few, draws=-(-_CALIBRATION // (len(sites) * len(few))), n_healthy=0)
 
     judge = _Judge(network, training, testing)
     counts = np.unique(np.geomspace(1, n_sensors, _CURVE_POINTS).round().astype(int))
     counts = np.arange(1, n_sensors + 1) if n_sensors <= _CURVE_POINTS else counts
     curve = {}
-    with progress_bar(len(counts), "Training") as bar:
+    with progress_bar(len(counts) * n_times, "Training") as bar:
         for count in counts.tolist():
-            model = _train(network, training, count, template)
-            curve[count] = judge.accuracy(model)
-            bar.update()
-    if calibration is not None:
-        model = _calibrate_times(model, calibration)
-    coverage, mean_candidates = judge.candidate_sets(model)
+            panel = _train(network, training, count, template, bar.update)
+            curve[count] = judge.accuracy(panel, count)
+    if n_times > 1:
+        panel = panel.calibrated(_by_time(calibration.residuals, n_times), calibration.labels[::n_times])
+    coverage, mean_candidates = judge.candidate_sets(panel)
+    model = LeakModel(
+        network=network.name,
+        junctions=network.junctions,
+        sensors=training.sensors,
+        hours=training.hours,
+        baseline=training.baseline,
+        locators=list(panel.locators),
+        reach=np.abs(training.residuals).max(axis=0) + NOISE_FLOOR,
+        is_steady=network.is_steady,
+        temperature=panel.temperature,
+    )
     return LeakStudy(
         network=network,
         model=model,
@@ -249,8 +253,8 @@ def study_leaks(
         curve=curve,
         coverage=coverage,
         mean_candidates=mean_candidates,
-        detection_rate=_alarm_rate(model, testing.residuals),
-        false_alarm_rate=_alarm_rate(model, testing.healthy),
+        detection_rate=_alarm_rate(panel, testing.residuals),
+        false_alarm_rate=_alarm_rate(panel, testing.healthy),
         sizes=sizes,
         test_sizes=test_sizes,
         n_training=len(training.labels) // n_times,
@@ -268,11 +272,8 @@ def _sensor_rules(
     budget: float | None,
 ) -> tuple[list[str], dict[str, Any]]:
     """Return the junctions that may get a sensor, and the rules in terms of their positions."""
-    names, required, forbidden = (
-        np.array(network.junctions),
-        network.indices(require),
-        network.indices(forbid),
-    )
+    names = np.array(network.junctions)
+    required, forbidden = network.indices(require), network.indices(forbid)
     if (both := np.intersect1d(required, forbidden)).size:
         raise InfeasibleError(f"Junction {listing(names[both].tolist())} is both required and forbidden.")
     if (dry := required[~usable[required]]).size:
@@ -304,81 +305,58 @@ def _check_healthy(data: LeakScenarios) -> None:
         raise ValueError("Almost no leak-free scenario is usable; lower the demands or their uncertainty.")
 
 
-def _by_time(rows: FloatArray, n_times: int, n_sensors: int) -> list[FloatArray]:
-    return [rows[time::n_times, :n_sensors] for time in range(n_times)]
+def _by_time(rows: FloatArray, n_times: int) -> list[FloatArray]:
+    return [rows[time::n_times] for time in range(n_times)]
 
 
-def _train(network: Network, data: LeakScenarios, n_sensors: int, template: FaultLocator) -> LeakModel:
-    """Fit a model to the first few sensors."""
-    sensors, n_times = data.sensors[:n_sensors], len(data.hours)
-    locator = clone(template)
-    if locator.method == "graph":
-        locator.learner_params = {"laplacian": network.laplacian(sensors), **(locator.learner_params or {})}
-    pairs = zip(*(_by_time(rows, n_times, n_sensors) for rows in (data.residuals, data.healthy)), strict=True)
-    return LeakModel(
-        network=network.name,
-        junctions=network.junctions,
-        sensors=sensors,
-        hours=data.hours,
-        baseline=data.baseline[:, :n_sensors],
-        locators=[clone(locator).fit(leaky, data.labels[::n_times], healthy) for leaky, healthy in pairs],
-        reach=np.abs(data.residuals[:, :n_sensors]).max(axis=0) + NOISE_FLOOR,
-        is_steady=network.is_steady,
-    )
+def _train(
+    network: Network, data: LeakScenarios, n_sensors: int, template: FaultLocator, tick: Callable[[], object]
+) -> Panel:
+    """Fit a locator for each time to the first few sensors."""
+    n_times, locators = len(data.hours), []
+    for time in range(n_times):
+        locator, rows = clone(template), slice(time, None, n_times)
+        if locator.method == "graph":
+            pipes = network.laplacian(data.sensors[:n_sensors])
+            locator.learner_params = {"laplacian": pipes, **(locator.learner_params or {})}
+        locator.fit(data.residuals[rows, :n_sensors], data.labels[rows], data.healthy[rows, :n_sensors])
+        locators.append(locator)
+        tick()
+    return Panel(locators)
 
 
-def _blocks(model: LeakModel, data: LeakScenarios) -> Iterator[tuple[NDArray[np.str_], list[FloatArray]]]:
-    """Yield labels and residuals by time, in blocks whose probabilities fit in memory."""
-    n_times = len(model.hours)
-    size = n_times * max(1, _BLOCK_ENTRIES // (len(model.locators[0].classes_) * n_times))
-    for start in range(0, len(data.labels), size):
-        rows = slice(start, start + size)
-        yield data.labels[rows][::n_times], _by_time(data.residuals[rows], n_times, len(model.sensors))
-
-
-def _probabilities(model: LeakModel, by_time: list[FloatArray]) -> list[FloatArray]:
-    return [locator.predict_proba(rows) for locator, rows in zip(model.locators, by_time, strict=True)]
-
-
-def _calibrate_times(model: LeakModel, data: LeakScenarios) -> LeakModel:
-    classes = model.locators[0].classes_
-    scores = np.vstack([summed_logs(_probabilities(model, by_time)) for _, by_time in _blocks(model, data)])
-    labels = data.labels[:: len(model.hours)]
-    known = np.isin(labels, classes)
-    return replace(model, temperature=fit_temperature(scores[known], np.searchsorted(classes, labels[known])))
-
-
-def _alarm_rate(model: LeakModel, rows: FloatArray) -> float:
-    by_time = _by_time(rows, len(model.hours), len(model.sensors))
-    return float(np.mean([locator.detect(R) for locator, R in zip(model.locators, by_time, strict=True)]))
+def _alarm_rate(panel: Panel, rows: FloatArray) -> float:
+    pairs = zip(panel.locators, _by_time(rows, len(panel.locators)), strict=True)
+    return float(np.mean([locator.detect(R) for locator, R in pairs]))
 
 
 class _Judge:
-    """Scores models on the test scenarios."""
+    """Scores locators on the test scenarios."""
 
     def __init__(self, network: Network, training: LeakScenarios, testing: LeakScenarios) -> None:
-        self.testing, self.leaks = testing, testing.labels[:: len(testing.hours)]
+        self.by_time = _by_time(testing.residuals, len(testing.hours))
+        self.leaks = testing.labels[:: len(testing.hours)]
         self.sites = np.union1d(training.labels, testing.labels)
         self.hops, self.metres = network.hops(self.sites), network.distances(self.sites)
 
-    def accuracy(self, model: LeakModel) -> Accuracy:
-        blocks = _blocks(model, self.testing)
-        best = np.concatenate([summed_logs(_probabilities(model, rows)).argmax(axis=1) for _, rows in blocks])
-        pairs: tuple[IntArray, ...] = tuple(
-            np.searchsorted(self.sites, names) for names in (self.leaks, model.locators[0].classes_[best])
-        )
+    def accuracy(self, panel: Panel, n_sensors: int) -> Accuracy:
+        found = [panel.predict([R[rows, :n_sensors] for R in self.by_time]) for rows in self._blocks()]
+        pairs = np.searchsorted(self.sites, self.leaks), np.searchsorted(self.sites, np.concatenate(found))
         return Accuracy(self.leaks, self.hops[pairs], self.metres[pairs])
 
-    def candidate_sets(self, model: LeakModel) -> tuple[float, float]:
+    def candidate_sets(self, panel: Panel) -> tuple[float, float]:
         """Return the share of sets that hold the leak, and their mean size."""
         held = total = 0
-        first = model.locators[0]
-        for labels, rows in _blocks(model, self.testing):
-            members = (
-                first.candidates(rows[0])
-                if len(rows) == 1
-                else model._combine(_probabilities(model, rows))[1]
-            )
-            held += int((members & (labels[:, None] == first.classes_)).sum())
+        for rows in self._blocks():
+            members = panel.candidates([R[rows] for R in self.by_time])
+            held += int((members & (self.leaks[rows, None] == panel.classes)).sum())
             total += int(members.sum())
         return held / len(self.leaks), total / len(self.leaks)
+
+    def _blocks(self) -> Iterator[slice]:
+        """Yield blocks of scenarios whose probabilities fit in memory."""
+        size = max(1, _BLOCK_ENTRIES // len(self.sites))
+        with progress_bar(len(self.leaks), "Testing") as bar:
+            for start in range(0, len(self.leaks), size):
+                yield slice(start, start + size)
+                bar.update(min(size, len(self.leaks) - start))
