@@ -115,3 +115,39 @@ def test_a_noise_ball_adds_to_a_box_of_disturbances():
     L, ball = np.diag([0.4, 0.4, 0.4]), zd.Ellipsoid(np.zeros(3), np.eye(3))
     found = residual_thresholds(0.9 * np.eye(3), np.eye(3), L, zd.Box(-np.ones(3), np.ones(3)), ball)
     np.testing.assert_allclose(found.threshold, (1 + 0.4) / 0.5 + 1)
+
+
+@pytest.mark.parametrize(("size", "with_outputs"), [(1, False), (1e5, False), (1e-12, True), (1e12, True)])
+@pytest.mark.parametrize("W", [zd.Box([0, 0], [0, 0]), zd.Zonotope([0, 0], [[0.1], [0.3]])])
+def test_a_residual_without_noise_alarms_on_faults_and_not_on_rounding(size, with_outputs, W):
+    """The second W lies along an eigenvector that the sensor does not see."""
+    A, C, L = np.array([[0.8, -0.1], [0.9, 0.2]]), np.array([[3.0, -1]]), np.array([[0.1], [0.1]])
+    rng, x, estimate, outputs, residuals = np.random.default_rng(0), np.zeros(2), np.zeros(2), [], []
+    for k in range(60):
+        outputs.append(C @ x * (1 + 1e-15 * rng.normal()) + 1e-6 * size * (k == 59))
+        residuals.append(outputs[-1] - C @ estimate)
+        push = size * rng.normal(size=2)
+        x = A @ x + push + size * W.support_point(rng.normal(size=2))
+        estimate = A @ estimate + push + L @ residuals[-1]
+    limits = residual_thresholds(A, C, L, size * W, zd.Box([0], [0]))
+    assert np.flatnonzero(limits.alarms(residuals, outputs=outputs if with_outputs else None)).tolist() == [
+        59
+    ]
+
+
+@pytest.mark.parametrize(("n", "radius", "order"), [(8, 1.3, 15), (12, 0.9, 10), (8, 0.9, 3)])
+def test_many_states_are_compressed_without_losing_the_state(n, radius, order, plants):
+    rng, units = np.random.default_rng(n), np.geomspace(1e-3, 1e3, n)
+    A, C = plants.stable_matrix(n, radius, n) * units[:, None] / units, rng.normal(size=(3, n)) / units
+    W, V, X0 = zd.Box(0 * units, 0.01 * units), plants.cube(0.1, 3), zd.Box(-units, units)
+    exact, plain = (SetEstimator(A, C, W, V, X0, method=m, order=order) for m in ("exact", "zonotope"))
+    x = units
+    for _ in range(30):
+        x = A @ x + W.support_point(rng.normal(size=n))
+        y = C @ x + V.support_point(rng.normal(size=3))
+        assert not exact.step(y).alarm
+        assert not plain.step(y).alarm
+        assert exact.set.contains(x)
+        assert exact.set.n_generators <= order * n
+    widths = [S.support(C) + S.support(-C) for S in (exact.set, plain.set)]
+    assert (widths[0] <= widths[1]).all()

@@ -132,3 +132,11 @@ def test_bad_input_names_the_cause():
             minimal_rpi(A, W, **options)
     with pytest.raises(LimitError, match="terms"):
         minimal_rpi([[1 - 1e-9]], zd.Box([-1], [1]))
+
+
+def test_a_hull_of_many_samples_needs_no_facets(plants, assert_invariant):
+    rng, A = np.random.default_rng(0), plants.stable_matrix(12, 0.7, 0)
+    W, rows = zd.Polytope.from_vertices(rng.normal(size=(128, 12))), rng.normal(size=(20, 12))
+    result = minimal_rpi(A, W, eps=1e-3)
+    assert_invariant(A, result.set, W)
+    assert (result.set.support(rows) <= series(A, W, rows, 120) + 1e-3 * np.abs(rows).sum(axis=1)).all()

@@ -32,3 +32,20 @@ def test_reduction_does_not_wrap(plants, axes):
 def test_overflow_is_refused(plants):
     with pytest.raises(ValueError, match="overflow"):
         reachable_tube([[1e10]], plants.cube(1, 1), steps=100)
+
+
+@pytest.mark.parametrize("n", [2, 4])
+def test_long_tubes_of_polytopes_and_balls_match_their_series(n, plants):
+    A, rows = plants.stable_matrix(n, 0.9, 1), np.random.default_rng(0).normal(size=(10, n))
+    simplex = zd.Polytope(np.vstack([np.eye(n), -np.ones(n)]), np.ones(n + 1))
+    pulled = np.array([rows @ np.linalg.matrix_power(A, k) for k in range(61)])
+    for W in (simplex, zd.Ellipsoid(np.ones(n), np.eye(n))):
+        exact = simplex.support(pulled[-1]) + sum(W.support(block) for block in pulled[:-1])
+        np.testing.assert_allclose(
+            reachable_tube(A, simplex, W, steps=60)[-1].support(rows), exact, rtol=1e-7
+        )
+
+
+def test_a_tube_that_cannot_fit_is_refused_at_once(plants):
+    with pytest.raises(zd.LimitError, match="low order"):
+        reachable_tube(np.eye(12), plants.cube(1, 12), plants.cube(1, 12), steps=10_000)

@@ -14,10 +14,10 @@ from numpy.typing import ArrayLike
 
 from zonodl._core.arrays import FloatArray, as_count
 from zonodl._core.errors import LimitError, UndecidedError
+from zonodl.control._fit import fit_around, fit_within
 from zonodl.control._mrpi import minimal_rpi
-from zonodl.control._outer_fit import fit_around
 from zonodl.control._plot import prepare
-from zonodl.control._system import accepts_system, as_order, as_square, as_zonotope, reduce_order
+from zonodl.control._system import accepts_system, as_square, as_zonotope, generator_budget, reduce_order
 from zonodl.coverage import cover, enclose
 from zonodl.sets import ConvexSet, Polytope, Union, Zonotope
 from zonodl.sets._volume import work
@@ -27,6 +27,8 @@ if TYPE_CHECKING:
 
 _FACET_PAIRS = 200  # of the polytope that stands in for the minimal set
 _MAX_SAMPLED_DIM = 4
+_MAX_COUNT = 1000
+_CHEAP_VOLUME = 1e9
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,8 +81,8 @@ def approximate_mrpi(
     The inner union is :func:`zonodl.cover` of a partial sum. The outer one is :func:`zonodl.enclose` of an
     invariant set. In up to three dimensions, two other covers compete with that: a zonotope around each of
     its slabs, and the inner zonotopes grown until they cover it. Both inclusions are guaranteed; the volumes
-    are local optima. Where the facets are too many to list, each side is one zonotope: the inner one ties
-    generators together, and the outer one is fitted to hold every generator.
+    are local optima. Where the facets are too many to list, the inner zonotopes tie generators together in
+    different ways, and the outer side is one zonotope.
 
     Parameters
     ----------
@@ -108,8 +110,8 @@ def approximate_mrpi(
     (True, True)
     """
     A = as_square(A)
-    n, count = len(A), as_count(count, "count")
-    budget = int((as_order(order) or 1) * n + 1e-9)
+    n, count = len(A), as_count(count, "count", limit=_MAX_COUNT)
+    budget = generator_budget(order, n)
     rpi = minimal_rpi(A, W, rtol=rtol)
     if rpi.inner.affine_dim() < n:  # a loose tolerance may stop before a flat W has spread
         rpi = minimal_rpi(A, W, s=rpi.s + n)
@@ -150,8 +152,11 @@ def _inner_options(S: ConvexSet, count: int, budget: int, effort: float, seed: i
     if isinstance(S, Zonotope):
         S = S.minimal()
         options.append(Union([S.reduce_inner(budget / n)]))
-        if min(S.n_generators, _listable(n)) <= budget:
+        if S.n_generators <= budget:
             return options
+        if _listable(n) <= budget:
+            fitted = fit_within(S, budget, count if work(n, budget) <= _CHEAP_VOLUME else 1, seed)
+            return [*options, Union(fitted)]
         region = S.reduce_inner(_listable(n) / n)
     elif n > _MAX_SAMPLED_DIM:
         raise LimitError(f"Above {_MAX_SAMPLED_DIM} states this needs W to be a zonotope or a box.")
@@ -166,10 +171,7 @@ def _outer_options(S: ConvexSet, inner: Union, budget: int, seed: int) -> list[U
     if math.comb(budget, n - 1) <= 5 * _FACET_PAIRS:
         options.append(Union([enclose(S, max_generators=budget, seed=seed).set]))
     elif isinstance(S, Zonotope) and S.n_generators > budget:
-        fitted = fit_around(S, budget)
-        if math.comb(budget, n - 1) <= 100 * _FACET_PAIRS:  # few enough to rescale once, facet by facet
-            fitted = enclose(S, fitted.generators).set
-        options.append(Union([fitted]))
+        options.append(Union([fit_around(S, budget)]))
     if n <= 3 and len(inner) > 1:
         if isinstance(S, Zonotope):
             S = reduce_order(S, _listable(n) / n)
@@ -210,7 +212,7 @@ def _log_volume(U: Union, seed: int) -> tuple[float, float]:
     """Return the log volume and its 95% half-width, which is 0 where the exact value is cheap."""
     S = U[0] if len(U) == 1 else U
     if isinstance(S, Zonotope):
-        if work(S.dim, S.n_generators) <= 1e9:
+        if work(S.dim, S.n_generators) <= _CHEAP_VOLUME:
             return S.log_volume(), 0.0
     elif all(isinstance(part, Zonotope | Polytope) for part in U):
         with suppress(LimitError):
@@ -225,5 +227,5 @@ def _log_volume(U: Union, seed: int) -> tuple[float, float]:
         )
         low, high = (math.log(P.volume()) for P in (S.inner_polytope(rows), S.outer_polytope(rows)))
         return (low + high) / 2, (high - low) / 2
-    estimate = S.estimate_volume(rtol=0.005, seed=seed)
+    estimate = S.estimate_volume(rtol=0.02 if len(U) > 1 and S.dim > _MAX_SAMPLED_DIM else 0.005, seed=seed)
     return estimate.log_volume, estimate.error

@@ -22,6 +22,7 @@ from zonodl.control._system import (
     as_square,
     as_zonotope,
     half_widths,
+    input_matrix,
 )
 from zonodl.sets import ConvexSet, Ellipsoid, ImageSum, Polytope, Zonotope
 
@@ -93,13 +94,12 @@ def is_invariant(
     """
     A = as_square(A)
     S, W, tol = as_set(S, "S", len(A)), as_compact(W, "W", len(A)), as_positive(tol, "tol", 1.0)
-    if U is not None and B is None:
-        raise ValueError("U is given without B; give both, or neither.")
+    before = None if U is None else Predecessor(A, input_matrix(B, len(A)), None, U, W)
     if S.is_empty():
         return InvarianceCheck(True)
-    if U is not None and B is not None:
+    if before is not None:
         rows = S.to_polytope()
-        kept = Predecessor(A, B, None, U, W)(rows.A, rows.b + rows._allowances(tol), MAX_FACETS, within=rows)
+        kept = before(rows.A, rows.b + rows._allowances(tol), MAX_FACETS, within=rows)
         witness = S.point_outside(kept)
         return InvarianceCheck(witness is None, witness)
     if isinstance(S, Ellipsoid):

@@ -27,6 +27,7 @@ from zonodl.control._system import (
 from zonodl.sets import Box, ConvexSet, Polytope
 
 MAX_FACETS = 2000
+_BATCH = 4000
 
 
 class Predecessor:
@@ -61,21 +62,25 @@ class Predecessor:
 def _drop_last(P: Polytope, max_facets: int) -> Polytope:
     """Project out the last coordinate (Fourier-Motzkin), giving up as soon as the facets are too many.
 
-    The pairs of rows come in random batches, and most are dismissed by one LP over the facets so far.
+    A pair of rows gives a facet only if their sum touches P. That takes one LP, always over the same set.
     """
     table, column = np.column_stack([P.A[:, :-1], P.b]), P.A[:, -1]
     above, below = (table[side] / np.abs(column[side, None]) for side in (column > 0, column < 0))
     shadow = Polytope(table[column == 0, :-1], table[column == 0, -1])
-    pairs, start = np.random.default_rng(0).permutation(len(above) * len(below)), 0
-    while start < len(pairs) and len(shadow.b) <= 3 * max_facets:
-        count = min(max(300, start), 4 * max_facets + 300)
-        i, j = np.divmod(pairs[start : start + count], len(below))
-        sums, start = above[i] + below[j], start + count
+    oracle, pairs = P._oracle, len(above) * len(below)
+    for start in range(0, pairs, _BATCH):
+        i, j = np.divmod(np.arange(start, min(start + _BATCH, pairs)), len(below))
+        sums = above[i] + below[j]
         sums[np.abs(sums) <= FLATNESS * np.abs(above[i])] = 0.0
         sums = sums[sums[:, :-1].any(axis=1)]
         sums /= row_norms(sums[:, :-1])[:, None]
-        sums = sums[shadow.support(sums[:, :-1]) > sums[:, -1]] if len(sums) else sums
-        shadow = (shadow & Polytope(sums[:, :-1], sums[:, -1])).minimal()
+        rows, offsets = np.pad(sums[:, :-1], ((0, 0), (0, 1))), sums[:, -1]
+        touching = oracle.maximize(rows)[0] >= offsets - oracle.tolerances(rows, offsets, 1e-7)
+        shadow &= Polytope(sums[touching, :-1], offsets[touching])
+        if len(shadow.b) > 2 * max_facets and len((shadow := shadow.minimal()).b) > 1.5 * max_facets:
+            break
+    else:
+        shadow = shadow.minimal()
     if len(shadow.b) > max_facets:
         raise LimitError(
             "A controllable set has more facets than max_facets allows. Take fewer steps, raise the limit, "
@@ -226,7 +231,7 @@ def _widths(oracle: LinearOracle, P: Polytope) -> FloatArray:
 
 def _overshoot(large: Polytope, small: Polytope) -> float:
     """Return how far ``large`` reaches beyond a row of ``small``, relative to its size along that row."""
-    oracle = LinearOracle(large.A, large.b)
+    oracle = large._oracle
     excess = oracle.maximize(small.A)[0] - small.b - oracle.tolerances(small.A, small.b, 0.0)
     with np.errstate(divide="ignore"):
         return float((excess[excess > 0] / _widths(oracle, small)[excess > 0]).max(initial=0.0))
@@ -236,7 +241,7 @@ def _settle(
     before: Predecessor, start: Polytope, tol: float, max_iter: int, max_facets: int
 ) -> Polytope | None:
     """Aim at slightly narrower targets until the states that can reach a target contain it."""
-    oracle, current = LinearOracle(start.A, start.b), start
+    oracle, current = start._oracle, start
     for _ in range(max_iter):
         target = Polytope(current.A, current.b - 2 * tol * _widths(oracle, current))
         current = before(target.A, target.b, max_facets)

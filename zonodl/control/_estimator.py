@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _ROOM = 1e-6
+_MAX_WRAPPED_DIM = 6  # above, the LPs for an enclosing polytope take seconds
 
 
 @dataclass(frozen=True, eq=False)
@@ -134,7 +135,7 @@ class SetEstimator:
         p = len(self.C)
         self.B = np.zeros((n, 0)) if B is None else as_columns(B, "B", n)
         self.D = np.zeros((p, 0)) if D is None else as_columns(D, "D", p, self.B.shape[1] or None)
-        self.method, self.order = method, as_order(order)
+        self.method, self.order = method, None if order is None else as_order(order)
         given = [as_compact(W, "W", n), as_compact(V, "V", p), as_compact(X0, "X0", n)]
         exact = method == "exact" and not any(isinstance(S, Ellipsoid) for S in given)
         self.guarantee = "exact" if exact else "outer"
@@ -161,7 +162,7 @@ class SetEstimator:
         innovation = measured - self.C @ X.center - V.center
         spread = clean_product(self.C, X.generators)
         seen = np.hstack([spread, self._noise(np.abs(measured) + np.abs(self.C) @ np.abs(X.center), spread)])
-        padded = np.pad(X.generators, ((0, 0), (0, seen.shape[1] - X.n_generators)))
+        padded = np.hstack([X.generators, np.zeros((X.dim, seen.shape[1] - X.n_generators))])
         corrected: ConvexSet
         if self.method == "exact":
             own = np.pad(V.A, ((0, 0), (0, seen.shape[1] - X.n_generators - V.n_generators)))
@@ -172,9 +173,14 @@ class SetEstimator:
             corrected = ConstrainedZonotope(X.center, size * padded, size * rows, values)
             alarm = tight and corrected.is_empty()
         else:
-            alarm = not Zonotope(self.C @ X.center + V.center, seen).contains(measured)
             lengths = row_norms(seen)
-            gain = padded @ np.linalg.pinv(seen / lengths[:, None], rcond=1e-12) / lengths
+            inverse = np.linalg.pinv(seen / lengths[:, None], rcond=1e-12) / lengths
+            weights, gain = inverse @ innovation, padded @ inverse
+            # The least-squares weights usually lie in the cube, which spares an LP.
+            explained = (
+                np.abs(weights).max() <= 1 and (np.abs(seen @ weights - innovation) <= 1e-13 * lengths).all()
+            )
+            alarm = not (explained or Zonotope(self.C @ X.center + V.center, seen).contains(measured))
             corrected = Zonotope(X.center + gain @ innovation, padded - gain @ seen)
         if not alarm:
             self.set = corrected
@@ -233,20 +239,51 @@ class SetEstimator:
         if self.method == "zonotope":
             return X if X.n_generators <= budget else reduce_order(X, max(1.0, budget / n))
         # An unstable A makes the generators grow although the set does not, which costs digits.
-        if X.n_generators <= budget and (
-            self.order is None or self._extent(X).max() <= 1e4 * self._reach.max()
-        ):
+        is_bloated = self.order is not None and self._extent(X).max() > 1e4 * self._reach.max()
+        if X.n_generators <= budget and not is_bloated:
             return X
         rows = X.to_polytope() if n <= 3 else None
         if rows is None or n + len(rows.b) > max(budget, 3 * n):
             self.guarantee = "outer"
-            frame = X._local_frame()
-            pairs = [a + sign * b for a, b in combinations(frame.inverse, 2) for sign in (1, -1)]
-            normals = np.vstack([frame.normals, frame.inverse, *pairs[: int(max(budget - n, 0) // 4)]])
-            rows = X.outer_polytope(np.vstack([normals, -normals]))
-        compact = as_constrained(Polytope(rows.A, rows.b + np.abs(rows.A) @ X._noise))
+            if n > _MAX_WRAPPED_DIM and not is_bloated:
+                return _merge_oldest(X, int(max(budget - n - added, 0) // 2), budget / 4)
+            rows = _wrapped(X, int(max(budget - n, 0) // 4)) if n <= _MAX_WRAPPED_DIM else None
+        if rows is None:
+            compact = _merge_oldest(X, 0, budget / 4)
+        else:
+            compact = as_constrained(Polytope(rows.A, rows.b + np.abs(rows.A) @ X._noise))
         self._reach = self._extent(compact)
         return compact
+
+
+def _wrapped(X: ConstrainedZonotope, most_diagonals: int) -> Polytope:
+    """Enclose a set by its supports along its own axes and their diagonals."""
+    frame = X._local_frame()
+    diagonals = [a + sign * b for a, b in combinations(frame.inverse, 2) for sign in (1, -1)]
+    normals = np.vstack([frame.normals, frame.inverse, *diagonals[:most_diagonals]])
+    return X.outer_polytope(np.vstack([normals, -normals]))
+
+
+def _merge_oldest(X: ConstrainedZonotope, kept: int, budget: float) -> ConstrainedZonotope:
+    """Enclose a set without an LP: all but the last ``kept`` generators give way to about ``budget``.
+
+    Any multiple of an equation may be added to the other rows before it is dropped, and least squares picks the
+    zonotope method's gain. The old generators act through one past state, so they are reduced in few dimensions.
+    """
+    n, cut = X.dim, X.n_generators - kept
+    old = ~X.A[:, cut:].any(axis=1)
+    lengths = row_norms(X.A[old])
+    equations, values = X.A[old, :cut] / lengths[:, None], X.b[old] / lengths
+    past, recent = np.hsplit(np.vstack([X.generators, X.A[~old]]), [cut])
+    gain = past @ np.linalg.pinv(equations, rcond=1e-10)
+    center = np.concatenate([X.center, -X.b[~old]]) + gain @ values
+    frame = Zonotope(np.zeros(len(past)), past)._local_frame()
+    merged = frame.inverse @ (past - gain @ equations)
+    if frame.rank:
+        local = Zonotope(np.zeros(frame.rank), merged)
+        merged = local.reduce_outer(max(1.0, budget / frame.rank), method="pca").generators
+    rows = np.hstack([frame.basis @ merged, recent])
+    return ConstrainedZonotope(center[:n], rows[:n], rows[n:], -center[n:])
 
 
 def _effect(matrix: FloatArray, u: ArrayLike | None, name: str, matrix_name: str) -> FloatArray:

@@ -27,6 +27,7 @@ from zonodl.control._system import (
     as_square,
     as_zonotope,
     half_widths,
+    input_matrix,
     lqr,
     powers_times,
     side_by_side,
@@ -144,11 +145,9 @@ def invariant_zonotope_program(
         raise ValueError("X is flat, so no zonotope in it has a volume. Use maximal_invariant instead.")
     if as_positive(contraction, "contraction") > 1:
         raise ValueError(f"contraction is {contraction!r}; give at most 1.")
-    if U is not None and B is None:
-        raise ValueError("U is given without B; give both, or neither.")
     axes, closed, inputs = state_units(A, X), A, None
-    if U is not None and B is not None:
-        B = as_columns(B, "B", n)
+    if U is not None:
+        B = input_matrix(B, n)
         U = as_constraint(U, "U", B.shape[1])
         with suppress(ValueError):  # without a stabilising gain, the open loop's modes serve
             closed = A - B @ lqr(A, B, np.diag(axes**-2), np.diag(half_widths(U) ** -2))[0]
@@ -239,6 +238,8 @@ def invariant_zonotope(
     >>> round(result.set.volume(), 3)
     350.0
     """
+    A = as_square(A)
+    axes = state_units(A, as_constraint(X, "X", len(A)))
     for margin in (0.0, 1e-6, 1e-4):  # room for the solver's own error, if that turns out to matter
         program = invariant_zonotope_program(
             A, X, W, B=B, U=U, generators=generators, contraction=contraction * (1 - margin)
@@ -257,7 +258,7 @@ def invariant_zonotope(
                 raise ValueError("X lets the invariant zonotope grow without limit; bound it.") from None
             raise
         found = cast(Zonotope, Z.value)
-        if is_met(own, found, state_units(as_square(A), X.to_polytope()), margin):
+        if is_met(own, found, axes, margin):
             return InvariantZonotope(
                 found,
                 None if program.inputs is None else program.inputs.value,

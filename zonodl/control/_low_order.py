@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import cast
 
@@ -20,18 +19,19 @@ from zonodl.control._system import (
     accepts_system,
     as_columns,
     as_compact,
-    as_order,
     as_square,
     as_zonotope,
+    generator_budget,
     half_widths,
 )
 from zonodl.modeling import Problem, ZonotopeExpression
 from zonodl.sets import ConvexSet, Zonotope
 from zonodl.sets._volume import volume_shares, work
-from zonodl.solvers import compile
+from zonodl.solvers import CompiledProblem, compile, solve
 
 _CONTRACTION = 1 - 1e-8  # room for the solver's own error
 _CHEAP_VOLUME = 5e7
+_MAX_ROUNDS = 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -141,47 +141,59 @@ def low_order_rpi(
     """
     A = as_square(A)
     n = len(A)
-    W, budget = as_compact(W, "W", n), int((as_order(order) or 1) * n + 1e-9)
+    W, budget = as_compact(W, "W", n), generator_budget(order, n)
     reference = _reference(A, W)
     axes = half_widths(reference)
     choices = (
         _candidates(A, reference, budget) if generators is None else [as_columns(generators, "generators", n)]
     )
-    solved = []
-    for G in choices:
-        program = _program(A, W, G, reference)
+    for program in _ranked(_program(A, W, G, reference) for G in choices):
         fast = compile(program.problem)
-        with suppress(InfeasibleError, SolverError):
-            solution = fast()
-            solution.unpack()
-            Z = cast(Zonotope, program.zonotope.value)
-            if is_met(program.problem.constraints, Z, axes, 1 - _CONTRACTION):
-                solved.append((solution.value, Z, program, fast))
-    if not solved:
+        if (Z := _solved(program, fast, axes)) is not None:
+            break
+    else:
         needed = modal_directions(A * axes / axes[:, None], slack=0.999).shape[1]
         raise InfeasibleError(
             f"No invariant zonotope was found with {'these' if generators is not None else budget} generators. "
             f"The system's modes call for up to {needed}, which is order={np.ceil(needed / n):g}."
         )
-    _, Z, program, fast = min(solved, key=lambda entry: entry[0])
 
     history: list[float] = []
-    converged = True
-    if n > 1 and Z.affine_dim() == n and work(n, Z.n_generators, shares=True) <= _CHEAP_VOLUME:
-        best, converged = Z, False
-        for _ in range(20):
-            scales = np.asarray(program.zonotope.scales.value)
-            scales = np.maximum(scales, 1e-9 * scales.max())
-            shares = volume_shares(program.zonotope.generators * scales)
-            if converged := bool(history) and shares.log_volume > history[-1] - 1e-6:
-                break
-            best = Z
+    converged = not (n > 1 and Z.affine_dim() == n and work(n, Z.n_generators, shares=True) <= _CHEAP_VOLUME)
+    trial: Zonotope | None = Z
+    while not converged and trial is not None and len(history) < _MAX_ROUNDS:
+        scales = np.asarray(program.zonotope.scales.value)
+        scales = np.maximum(scales, 1e-9 * scales.max())
+        shares = volume_shares(program.zonotope.generators * scales)
+        converged = bool(history) and shares.log_volume > history[-1] - 1e-6
+        if not converged:
             history.append(shares.log_volume)
-            fast(shares.singles / scales).unpack()
-            Z = cast(Zonotope, program.zonotope.value)
-            if not is_met(program.problem.constraints, Z, axes, 1 - _CONTRACTION):
-                break
-        Z = best
+            Z, trial = trial, _solved(program, fast, axes, shares.singles / scales)
     Z = Zonotope(Z.center, Z.generators[:, Z.generators.any(axis=0)])
     excess = float((half_widths(Z) / half_widths(minimal_rpi(A, W).inner)).max() - 1)
     return LowOrderRPI(Z, excess, tuple(history), converged)
+
+
+def _ranked(programs: Iterable[InvariantProgram]) -> list[InvariantProgram]:
+    """Sort the feasible programs by their optima. An interior-point method finds those far sooner than a vertex."""
+    values = {}
+    for program in programs:
+        try:
+            values[program] = solve(program.problem, solver="CLARABEL")
+        except InfeasibleError:
+            continue
+        except SolverError:
+            values[program] = np.inf
+    return sorted(values, key=values.__getitem__)
+
+
+def _solved(
+    program: InvariantProgram, fast: CompiledProblem, axes: FloatArray, *prices: FloatArray
+) -> Zonotope | None:
+    """Return the optimal zonotope, if there is one and it is invariant to within rounding."""
+    try:
+        fast(*prices).unpack()
+    except (InfeasibleError, SolverError):
+        return None
+    Z = cast(Zonotope, program.zonotope.value)
+    return Z if is_met(program.problem.constraints, Z, axes, 1 - _CONTRACTION) else None

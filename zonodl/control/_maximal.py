@@ -15,6 +15,7 @@ from zonodl._core.errors import ConvergenceWarning, SolverError
 from zonodl._core.lp import LinearOracle
 from zonodl._core.lp_scaling import TOLERANCE, clean_product, row_norms
 from zonodl._core.lp_solve import needed_rows
+from zonodl._core.progress import progress_bar
 from zonodl.control._mrpi import middle, minimal_rpi
 from zonodl.control._system import (
     accepts_system,
@@ -22,7 +23,7 @@ from zonodl.control._system import (
     as_constraint,
     as_square,
     is_stable,
-    powers_times,
+    rows_ahead,
     spectral_radius,
     state_units,
 )
@@ -173,7 +174,7 @@ def _in_open_set(A: FloatArray, X: Polytope, W: ConvexSet, max_iter: int) -> Inv
 
 def _ahead(A: FloatArray, X: Polytope, W: ConvexSet, count: int) -> tuple[FloatArray, FloatArray]:
     """Return the rows and offsets that keep the first ``count`` states in X."""
-    rows = powers_times(A.T, X.A.T, count).transpose(0, 2, 1).reshape(-1, len(A))
+    rows = rows_ahead(X.A, A, count)
     margins = W._support(rows).reshape(count, -1)
     return rows, (X.b - (margins.cumsum(axis=0) - margins)).ravel()
 
@@ -234,8 +235,11 @@ class _Search:
         return self.is_empty or not len(self.offsets)
 
     def run(self, last_step: int) -> bool:
-        while not self.finished and self.step < last_step and len(self.steps) < _MAX_ROWS:
-            self._advance(min(max(2, self.step), last_step - self.step))
+        with progress_bar(None, "Invariant set") as bar:
+            while not self.finished and self.step < last_step and len(self.steps) < _MAX_ROWS:
+                count = min(max(2, self.step), last_step - self.step)
+                self._advance(count)
+                bar.update(count)
         return self.finished
 
     def _propagate(self, count: int) -> tuple[FloatArray, FloatArray]:

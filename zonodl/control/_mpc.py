@@ -29,10 +29,10 @@ from zonodl.control._system import (
 )
 from zonodl.modeling import member
 from zonodl.sets import ConvexSet, Polytope
-from zonodl.solvers import compile, solve
-from zonodl.solvers._compile_form import NotCompilableError
+from zonodl.solvers import NotCompilableError, compile, solve
 
 _MAX_HORIZON = 20_000
+_MAX_STEPS = 10_000_000
 
 Disturbances = ArrayLike | Callable[[int, FloatArray, FloatArray], ArrayLike] | None
 
@@ -178,32 +178,27 @@ class _Controller:
         """
         n = len(self.A)
         if disturbances is None or callable(disturbances):
-            steps = as_count(steps, "steps")
+            steps = as_count(steps, "steps", limit=_MAX_STEPS)
             table = self._default_disturbances(steps, seed)
         else:
             table = as_rows(disturbances, "disturbances", n)
             steps = as_count(len(table) if steps is None else steps, "steps")
             if len(table) < steps:
                 raise ValueError(f"disturbances has {len(table)} rows; give one for each of {steps} steps.")
-        states, plans = [as_vector(x0, "x0", n)], []
+        states, nominal = np.empty((steps + 1, n)), np.empty((steps, n))
+        states[0], inputs, costs = as_vector(x0, "x0", n), np.empty((steps, self.B.shape[1])), np.empty(steps)
         with progress_bar(steps, "Closed loop") as bar:
             for k in range(steps):
                 try:
-                    plans.append(self.step(states[-1]))
+                    plan = self.step(states[k])
                 except InfeasibleError as error:
                     raise InfeasibleError(f"At step {k}: {error}") from None
+                inputs[k], costs[k], nominal[k] = plan.u, plan.cost, plan.states[0]
                 if callable(disturbances):
-                    table[k] = as_vector(disturbances(k, states[-1], plans[-1].u), "The disturbance", n)
-                states.append(self.A @ states[-1] + self.B @ plans[-1].u + table[k])
+                    table[k] = as_vector(disturbances(k, plan.x, plan.u), "The disturbance", n)
+                states[k + 1] = self.A @ states[k] + self.B @ inputs[k] + table[k]
                 bar.update()
-        return Simulation(
-            states=np.array(states),
-            inputs=np.array([plan.u for plan in plans]),
-            costs=np.array([plan.cost for plan in plans]),
-            nominal_states=np.array([plan.states[0] for plan in plans]),
-            disturbances=table[:steps],
-            tube=self._tube,
-        )
+        return Simulation(states, inputs, costs, nominal, table[:steps], self._tube)
 
     def _default_disturbances(self, steps: int, seed: int) -> FloatArray:
         return np.zeros((steps, len(self.A)))

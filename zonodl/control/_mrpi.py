@@ -23,7 +23,7 @@ from zonodl.control._system import (
     side_by_side,
     spectral_radius,
 )
-from zonodl.sets import ConvexSet, Ellipsoid, ImageSum, Zonotope
+from zonodl.sets import ConvexSet, Ellipsoid, ImageSum, Polytope, Zonotope
 
 DEFAULT_RTOL = 1e-4
 _MAX_TERMS = 500_000
@@ -46,7 +46,7 @@ class MinimalRPI:
     s : int
         The number of terms.
     alpha : float or None
-        The factor in ``A^s W ⊆ alpha W``; ``None`` for a flat W, to which it does not apply.
+        The factor in ``A^s W ⊆ alpha W``; ``None`` if W is flat, or the hull of too many points.
     M : float
         The infinity-norm radius of ``inner`` about the equilibrium.
     error : float
@@ -122,10 +122,12 @@ def minimal_rpi(
     shift = middle(W)
     W = W - shift if shift.any() else W
     center = np.asarray(np.linalg.solve(np.eye(len(A)) - A, shift), dtype=float)
-    if not isinstance(W, ImageSum) and W.affine_dim() == len(A):
+    if not _is_intricate(W) and W.affine_dim() == len(A):
         return _scaled_sum(A, W, center, stop)
     if alpha is not None:
-        raise ValueError("W is flat or an ImageSum, so alpha does not apply. Give eps, rtol or s instead.")
+        raise ValueError(
+            "W is flat or has too many facets, so alpha does not apply. Give eps, rtol or s instead."
+        )
     return _sum_with_tail(A, W, center, stop)
 
 
@@ -173,11 +175,20 @@ class _Stop:
         )
 
 
+def _is_intricate(W: ConvexSet) -> bool:
+    """Tell whether W's facets are unknown, and may be too many to list."""
+    if isinstance(W, Polytope) and W._points is not None and W.dim > 3:
+        return (
+            math.comb(max(len(W._points) - W.dim // 2, 0), W.dim // 2) > 10 * _MAX_FACETS
+        )  # McMullen's bound
+    return isinstance(W, ImageSum)
+
+
 def middle(W: ConvexSet) -> FloatArray:
     """Choose the point of W about which it is scaled: the origin, as published, if that lies well inside."""
     if isinstance(W, Zonotope | Ellipsoid):
         return np.array(W.center)
-    if isinstance(W, ImageSum):
+    if _is_intricate(W):
         return np.asarray(W.support_point(np.vstack([np.eye(W.dim), -np.eye(W.dim)])).mean(axis=0))
     rows = W.to_polytope()
     inside: FloatArray = W.support_point(-rows.A).mean(axis=0)

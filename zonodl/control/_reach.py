@@ -11,22 +11,26 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from zonodl._core.arrays import as_count
+from zonodl._core.errors import LimitError
 from zonodl._core.progress import progress_bar
 from zonodl.control._plot import plot_sets
-from zonodl.control._sums import minkowski_sum
+from zonodl.control._sums import lazy, lazy_sum
 from zonodl.control._system import (
     accepts_system,
-    as_columns,
     as_compact,
     as_order,
     as_square,
     as_zonotope,
+    input_matrix,
     reduce_order,
 )
 from zonodl.sets import ConvexSet, Union, Zonotope
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+
+_MAX_STEPS = 1_000_000
+_MAX_ENTRIES = 200_000_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,17 +109,23 @@ def reachable_tube(
     [4.0, 3.0, 2.5]
     """
     A = as_square(A)
-    n, steps, order = len(A), as_count(steps, "steps", 0), as_order(order)
+    n, steps = len(A), as_count(steps, "steps", 0, limit=_MAX_STEPS)
+    order = None if order is None else as_order(order)
     parts = [as_compact(X0, "X0", n), as_compact(W, "W", n)]
     if U is not None:
-        if B is None:
-            raise ValueError("U is given without B; give both, or neither.")
-        B = as_columns(B, "B", n)
+        B = input_matrix(B, n)
         parts.append(B @ as_compact(U, "U", B.shape[1]))
     exact = order is None or all(isinstance(part, Zonotope) for part in parts)
     if order is not None:
         parts = [as_zonotope(part) for part in parts]
-    start, push = parts[0], reduce(minkowski_sum, parts[1:])
+    start, push = lazy(parts[0]), lazy(reduce(lazy_sum, parts[1:]))
+
+    width = sum(part.n_generators if isinstance(part, Zonotope) else n for part in parts[1:])
+    if (entries := steps * n * min(width * steps / 2, (order or np.inf) * n)) > _MAX_ENTRIES:
+        raise LimitError(
+            f"The sets of {steps:,} steps would hold {entries:,.0f} numbers, past the limit of {_MAX_ENTRIES:,}. "
+            "Take fewer steps, or give a low order."
+        )
 
     def reduced(S: ConvexSet) -> ConvexSet:
         nonlocal exact
@@ -124,13 +134,13 @@ def reachable_tube(
         exact = False
         return reduce_order(S, order)
 
-    sets, power, total = [reduced(start)], np.eye(n), None
+    sets, power, total = [reduced(parts[0])], np.eye(n), None
     with progress_bar(steps, "Reachable sets") as bar:
         for step in range(1, steps + 1):
-            total = reduced(push if total is None else minkowski_sum(total, power @ push))
+            total = reduced(push if total is None else lazy_sum(total, power @ push))
             power = A @ power
             if not np.abs(power).max() < 1e150:
                 raise ValueError(f"A is unstable and the sets overflow at step {step}; take fewer steps.")
-            sets.append(reduced(minkowski_sum(power @ start, total)))
+            sets.append(reduced(lazy_sum(power @ start, total)))
             bar.update()
     return ReachableTube(tuple(sets), "exact" if exact else "outer")

@@ -7,19 +7,22 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import ArrayLike
 
-from zonodl._core.arrays import BoolArray, FloatArray
+from zonodl._core.arrays import BoolArray, FloatArray, as_count
 from zonodl.control._mrpi import minimal_rpi
-from zonodl.control._sums import minkowski_sum
+from zonodl.control._sums import lazy_sum
 from zonodl.control._system import (
     accepts_system,
     as_columns,
     as_compact,
     as_rows,
     as_square,
-    powers_times,
     require_stable,
+    rows_ahead,
 )
 from zonodl.sets import ConvexSet
+
+_ROUNDING = 1e-10  # of the signals' size, with room for what a slow observer accumulates
+_NOISELESS_SIZE = 100.0  # stands in for that size where nothing else gives one
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,26 +52,46 @@ class ResidualThresholds:
     _closed: FloatArray = field(repr=False)
     _output: FloatArray = field(repr=False)
     _typical_error: FloatArray = field(repr=False)
+    _crosstalk: FloatArray = field(repr=False)
 
     def bounds(self, steps: int, initial_error: ConvexSet | None = None) -> tuple[FloatArray, FloatArray]:
         """Return the lower and upper bounds at times 0 to ``steps - 1``, each of shape (steps, p).
 
         With ``initial_error``, a set that holds the first error, they widen to cover the transient.
         """
+        steps = as_count(steps, "steps", 0)
         lower, upper = np.tile(self.lower, (steps, 1)), np.tile(self.upper, (steps, 1))
         if initial_error is not None:
             n = len(self._closed)
             start = as_compact(initial_error, "initial_error", n) + -self._typical_error
-            rows = powers_times(self._closed.T, self._output.T, steps).transpose(0, 2, 1).reshape(-1, n)
+            rows = rows_ahead(self._output, self._closed, steps)
             lower -= start.support(-rows).reshape(lower.shape)
             upper += start.support(rows).reshape(upper.shape)
         return lower, upper
 
-    def alarms(self, residuals: ArrayLike, initial_error: ConvexSet | None = None) -> BoolArray:
-        """Mark the rows of ``residuals``, of shape (steps, p), that no healthy system can produce."""
+    def alarms(
+        self,
+        residuals: ArrayLike,
+        initial_error: ConvexSet | None = None,
+        *,
+        outputs: ArrayLike | None = None,
+    ) -> BoolArray:
+        """Mark the rows of ``residuals``, of shape (steps, p), that no healthy system can produce.
+
+        A residual is a difference of signals, and carries their rounding error, so it is allowed 1e-10 of their
+        size. ``outputs``, the measurements of the same shape, give that size. Without them the bounds do, and
+        a residual that no noise reaches is allowed 1e-8, which suits signals of up to about a million.
+        """
         rows = as_rows(residuals, "residuals", len(self.lower))
         lower, upper = self.bounds(len(rows), initial_error)
-        slack = 1e-9 * (upper - lower)
+        box, widths = self.error_set.bounding_box(), self.upper - self.lower
+        errors = np.abs(self._output) @ np.maximum(box.upper, -box.lower)
+        if outputs is None:
+            signals = np.where(widths <= _ROUNDING * errors, _NOISELESS_SIZE, 0.0)
+        else:
+            signals = np.abs(as_rows(outputs, "outputs", len(widths), len(rows))) @ self._crosstalk.T
+        sizes = np.maximum.accumulate(signals + errors + np.maximum(upper, -lower))
+        slack = 1e-9 * widths + _ROUNDING * sizes
         return np.asarray(((rows < lower - slack) | (rows > upper + slack)).any(axis=1))
 
 
@@ -106,17 +129,26 @@ def residual_thresholds(
     n = len(A)
     C = as_rows(C, "C", n)
     L, V = as_columns(L, "L", n, len(C)), as_compact(V, "V", len(C))
-    closed, push = A - L @ C, minkowski_sum(as_compact(W, "W", n), -L @ V)
+    closed, push = A - L @ C, lazy_sum(as_compact(W, "W", n), -L @ V)
     require_stable(closed, "A - L @ C", hint="Check the sign of L: the observer adds L (y - C x).")
     errors = minimal_rpi(closed, push, rtol=rtol).set
     upper = errors.support(C) + V.support(np.eye(len(C)))
     lower = -errors.support(-C) - V.support(-np.eye(len(C)))
     settle = np.linalg.inv(np.eye(n) - closed)
     gains = np.abs(np.eye(len(C)) - C @ settle @ L)
-    visible = gains > 1e-12 * np.abs(C) @ np.abs(settle) @ np.abs(L)
+    crosstalk = np.eye(len(C)) + np.abs(C) @ np.abs(settle) @ np.abs(L)
+    visible = gains > 1e-12 * crosstalk
     biases = np.divide((upper - lower)[:, None], gains, out=np.full(gains.shape, np.inf), where=visible)
     typical = settle @ push.support_point(np.vstack([np.eye(n), -np.eye(n)])).mean(axis=0)
-    threshold = np.maximum(upper, -lower)
     return ResidualThresholds(
-        lower, upper, threshold, biases.min(axis=0), minkowski_sum(C @ errors, V), errors, closed, C, typical
+        lower=lower,
+        upper=upper,
+        threshold=np.maximum(upper, -lower),
+        detectable_bias=biases.min(axis=0),
+        set=lazy_sum(C @ errors, V),
+        error_set=errors,
+        _closed=closed,
+        _output=C,
+        _typical_error=typical,
+        _crosstalk=crosstalk,
     )

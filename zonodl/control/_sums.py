@@ -4,7 +4,7 @@ import numpy as np
 
 from zonodl._core.arrays import FloatArray
 from zonodl.control._system import side_by_side
-from zonodl.sets import ConvexSet, ImageSum, Zonotope
+from zonodl.sets import ConvexSet, ImageSum, Polytope, Zonotope
 
 
 def image_sum(
@@ -17,15 +17,29 @@ def image_sum(
         generators = np.hstack([side_by_side(maps @ W.generators), extra])
         return Zonotope(center + maps.sum(axis=0) @ W.center, generators[:, generators.any(axis=0)])
     tail = [(np.eye(n)[None], Zonotope(np.zeros(n), extra))] if extra.size else []
-    return _listed_in_the_plane(ImageSum(center, [(maps, W), *tail]))
+    total = ImageSum(center, [(maps, W), *tail])
+    return total.to_polytope() if _is_polygon(total) else total
 
 
-def minkowski_sum(S: ConvexSet, T: ConvexSet) -> ConvexSet:
-    """Add two bounded sets that are not empty."""
+def lazy(S: ConvexSet) -> ConvexSet:
+    """Return a bounded set that is not empty in a form whose images and sums need no LP."""
+    if isinstance(S, Zonotope):
+        return S
+    wrapped = ImageSum(np.zeros(S.dim), [(np.eye(S.dim)[None], S)])
+    return Polytope.from_vertices(S.vertices()) if _is_polygon(wrapped) else wrapped
+
+
+def lazy_sum(S: ConvexSet, T: ConvexSet) -> ConvexSet:
+    """Add two bounded sets that are not empty. Unlike ``S + T``, it takes ellipsoids and lists no faces in space."""
     if isinstance(S, Zonotope) and isinstance(T, Zonotope):
         return Zonotope(S.center + T.center, np.hstack([S.generators, T.generators]))
-    return _listed_in_the_plane(ImageSum(np.zeros(S.dim), [(np.eye(S.dim)[None], part) for part in (S, T)]))
+    total = ImageSum(np.zeros(S.dim), [(np.eye(S.dim)[None], part) for part in (S, T)])
+    if _is_polygon(total):
+        corners = Polytope.from_vertices((S.vertices()[:, None] + T.vertices()).reshape(-1, S.dim)).vertices()
+        return Polytope.from_vertices(corners)
+    bases = {id(W): W for _, W in total.parts}.values()  # the images of one set share a stack
+    return ImageSum(total.center, [(np.concatenate([M for M, V in total.parts if V is W]), W) for W in bases])
 
 
-def _listed_in_the_plane(S: ImageSum) -> ConvexSet:
-    return S.to_polytope() if S.dim <= 2 and not S.is_curved else S
+def _is_polygon(S: ImageSum) -> bool:
+    return S.dim <= 2 and not S.is_curved

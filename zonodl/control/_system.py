@@ -86,6 +86,13 @@ def as_rows(values: ArrayLike, name: str, columns: int, rows: int | None = None)
     return as_matrix(array, name, rows, columns)
 
 
+def input_matrix(B: ArrayLike | None, n: int) -> FloatArray:
+    """Return the B through which a given U acts."""
+    if B is None:
+        raise ValueError("U is given without B; give both, or neither.")
+    return as_columns(B, "B", n)
+
+
 def as_positive(value: object, name: str, below: float = np.inf) -> float:
     if isinstance(value, bool) or not isinstance(value, Real) or not 0 < float(value) < below:
         wanted = "a positive number" if below == np.inf else f"a number between 0 and {below:g}"
@@ -126,8 +133,12 @@ def as_compact(S: object, name: str, dim: int) -> ConvexSet:
 
 
 def _as_parallelotope(P: Polytope) -> ConvexSet:
-    if P.dim > 3 and P._points is not None and len(P._points).bit_count() != 1:
-        return P  # by the number of its vertices it is none, and its facets may be costly
+    if (
+        P.dim > 3 and (points := P._points) is not None
+    ):  # its facets may be costly, so rule it out without them
+        skew = np.abs(points.max(axis=0) + points.min(axis=0) - 2 * points.mean(axis=0))
+        if len(points).bit_count() != 1 or (skew > 1e-6 * half_widths(P)).any():
+            return P
     if (np.count_nonzero(P.A, axis=1) <= 1).all():
         return P.bounding_box().to_zonotope()
     if len(P.b) != 2 * P.dim:
@@ -149,8 +160,11 @@ def _as_parallelotope(P: Polytope) -> ConvexSet:
 
 def half_widths(S: ConvexSet) -> FloatArray:
     """Return a unit for each axis: the set's half-width, or 1 where it has none."""
-    box = S.bounding_box()
-    widths = (box.upper - box.lower) / 2
+    if isinstance(S, Zonotope):
+        widths = np.abs(S.generators).sum(axis=1)
+    else:
+        box = S.bounding_box()
+        widths = (box.upper - box.lower) / 2
     return np.where((widths > 0) & np.isfinite(widths), widths, 1.0)
 
 
@@ -158,7 +172,7 @@ def state_units(A: FloatArray, X: Polytope) -> FloatArray:
     """Return a unit for each state, from the constraints now and, if those leave it free, n steps on."""
     if X.is_bounded() or not len(X.b):
         return half_widths(X)
-    ahead = powers_times(A.T, X.A.T, len(A)).transpose(0, 2, 1).reshape(-1, len(A))
+    ahead = rows_ahead(X.A, A, len(A))
     return half_widths(Polytope(np.vstack([ahead, -ahead]), np.tile(np.abs(X.b), 2 * len(A))))
 
 
@@ -195,9 +209,14 @@ def powers_times(A: FloatArray, M: FloatArray, count: int) -> FloatArray:
     return stack
 
 
+def rows_ahead(H: FloatArray, A: FloatArray, count: int) -> FloatArray:
+    """Return the rows of ``H @ A^k`` for ``k < count``, one block below the other."""
+    return side_by_side(powers_times(A.T, H.T, count)).T
+
+
 def side_by_side(stack: FloatArray) -> FloatArray:
     """Join a stack of matrices into one, column after column."""
-    return stack.transpose(1, 0, 2).reshape(stack.shape[1], -1)
+    return stack.transpose(1, 0, 2).reshape(stack.shape[1], len(stack) * stack.shape[2])
 
 
 def lqr(A: FloatArray, B: FloatArray, Q: FloatArray, R: FloatArray) -> tuple[FloatArray, FloatArray]:
@@ -219,10 +238,14 @@ def lqr(A: FloatArray, B: FloatArray, Q: FloatArray, R: FloatArray) -> tuple[Flo
     )
 
 
-def as_order(order: float | None) -> float | None:
-    if order is not None and as_positive(order, "order") < 1:
+def as_order(order: object) -> float:
+    if (checked := as_positive(order, "order")) < 1:
         raise ValueError(f"order is {order!r}; give at least 1, which is a box.")
-    return order
+    return checked
+
+
+def generator_budget(order: float, n: int) -> int:
+    return int(as_order(order) * n + 1e-9)
 
 
 def as_zonotope(S: ConvexSet) -> Zonotope:

@@ -1,0 +1,147 @@
+"""Zonotopes with few generators around and within one with many, where facets are too many to list."""
+
+import math
+
+import numpy as np
+
+from zonodl._core.arrays import FloatArray, IntArray
+from zonodl._core.jit import simd_kernel
+from zonodl._core.lp import LinearOracle
+from zonodl.control._system import reduce_order
+from zonodl.sets import Zonotope
+
+_ROUNDS = 150
+_MAX_GENERATORS = 1500
+_MAX_SCAN = 300_000_000  # facets times generators: about a second
+_CUTS = 500
+
+
+def fit_within(S: Zonotope, budget: int, count: int, seed: int) -> list[Zonotope]:
+    """Return up to ``count`` different zonotopes of ``budget`` generators in a full-dimensional one, largest first.
+
+    Any signed sums of disjoint groups of generators give a subset. From random leaders, each generator joins the
+    group in which it adds most to the volume of the Lewis ellipsoid.
+    """
+    H = np.linalg.qr((S._local_frame().inverse @ S.generators).T)[0].T
+    lengths, rng, found = np.linalg.norm(H, axis=0), np.random.default_rng(seed), {}
+    for _ in range(count + 10):
+        leaders = np.argsort(-lengths * rng.uniform(0.5, 1, len(lengths)))[:budget]
+        ties, weights = 1.0 * (np.arange(len(lengths))[:, None] == leaders), np.ones(budget)
+        for _ in range(15):
+            G = H @ ties + 1e-6 * rng.normal(size=(S.dim, budget))  # gives an empty group a direction
+            shape, weights, size = _lewis(G, weights)
+            gains = H.T @ np.linalg.solve(shape, G / weights)
+            ties = np.sign(gains) * (np.arange(budget) == np.abs(gains).argmax(axis=1)[:, None])
+        found[round(size, 4)] = Zonotope(S.center, S.generators @ ties)
+    return [found[size] for size in sorted(found, reverse=True)[:count]]
+
+
+def fit_around(S: Zonotope, budget: int) -> Zonotope:
+    r"""Enclose a full-dimensional zonotope in one with ``budget`` generators, of locally small volume.
+
+    If the generators are :math:`H = G \Gamma` and no row of :math:`|\Gamma|` sums to more than 1, those of
+    G hold them. Each round renews :math:`\Gamma` by reweighted least squares, rescales G so that this
+    holds, and turns G down the gradient of its Lewis ellipsoid's volume, which stands in for its own.
+    That test is only sufficient, so where the facets can all be visited, the result is then shrunk.
+    """
+    frame, n = S._local_frame(), S.dim
+    local = frame.inverse @ (S - S.center)
+    local = reduce_order(local, max(_MAX_GENERATORS, budget) / n)
+    H, G = local.generators, np.array(local.reduce_inner(budget / n).generators)
+    mixing = np.abs(np.linalg.pinv(G) @ H)
+    weights, best = np.ones(G.shape[1]), (np.inf, G, mixing)
+    for step in np.geomspace(0.3, 1e-3, _ROUNDS):
+        _, weights, _ = _lewis(G, weights)
+        ease = (np.abs(mixing) + step * np.abs(mixing).mean(axis=0)) / weights[:, None]
+        systems = (G * ease.T[:, None]) @ G.T
+        duals = np.linalg.solve(systems, H.T[:, :, None])[:, :, 0].T
+        mixing = ease * (G.T @ duals)
+        mixing += np.linalg.pinv(G) @ (H - G @ mixing)
+        scales = np.abs(mixing).sum(axis=1) + 1e-12
+        G, mixing = G * scales, mixing / scales[:, None]
+        shape, weights, size = _lewis(G, weights * scales)
+        if size < best[0]:
+            best = size, G, mixing
+        G = G + step * (shape @ duals @ mixing.T * weights - G)
+    _, G, mixing = best
+    if (affordable := _MAX_SCAN // math.comb(budget, n - 1)) >= budget:
+        longest, rest = np.split(np.argsort(-np.linalg.norm(H, axis=0)), [min(affordable, H.shape[1])])
+        shares = np.abs(mixing[:, rest]).sum(axis=1)
+        G = G * (shares + _least_scales(G, H[:, longest], np.maximum(1 - shares, 1e-3)))
+    return Zonotope(S.center, frame.basis @ G)
+
+
+def _least_scales(G: FloatArray, H: FloatArray, scales: FloatArray) -> FloatArray:
+    """Lower the scales with which the generators G hold those of H, by LPs over the tightest facets."""
+    (n, count), rows = G.shape, np.zeros((0, G.shape[1]))
+    best = _lewis(G * scales, np.ones(count))[2], scales
+    for reach in (0.25, 0.15, 0.08, 0.0):
+        stack = np.zeros((n, n, n + count + H.shape[1]))
+        stack[0] = np.hstack([np.eye(n), G * scales, H])
+        ratios, normals = np.zeros(_CUTS), np.zeros((_CUTS, n))
+        _scan_facets(stack, count, np.zeros(n, np.int64), ratios, normals)
+        scales = scales * ratios.max() * (1 + 1e-9)
+        _, weights, size = _lewis(G * scales, np.ones(count))
+        best = min(best, (size, scales), key=lambda entry: entry[0])
+        if not reach:
+            break
+        normals = normals[ratios > 0]
+        rows = np.vstack([rows, np.abs(normals @ G) / np.abs(normals @ H).sum(axis=1, keepdims=True)])
+        limits = np.concatenate([-np.ones(len(rows)), (1 + reach) * scales, (reach - 1) * scales])
+        oracle = LinearOracle(np.vstack([-rows, np.eye(count), -np.eye(count)]), limits)
+        scales = oracle.maximize(-(weights / scales)[None])[1][0]
+    return best[1]
+
+
+@simd_kernel
+def _scan_facets(
+    stack: FloatArray, count: int, chosen: IntArray, ratios: FloatArray, normals: FloatArray
+) -> None:
+    """Visit each facet of a zonotope, and keep those that another zonotope comes closest to, one in each slot.
+
+    ``stack[0]`` is ``[I, G, H]``, with ``count`` columns in G. Eliminating n - 1 of those, depth first, leaves
+    one row: a normal, and its products with G and H. A ratio is H's support over G's.
+    """
+    n, _, width = stack.shape
+    depth, visited = 0, 0
+    chosen[0] = n - 1
+    while depth >= 0:
+        chosen[depth] += 1
+        column, left = chosen[depth], n - 1 - depth
+        if column + left > n + count:
+            depth -= 1
+            continue
+        pivot = 0
+        for i in range(left + 1):
+            if abs(stack[depth, i, column]) > abs(stack[depth, pivot, column]):
+                pivot = i
+        if stack[depth, pivot, column] == 0:
+            continue
+        for i in range(left):
+            row = i + (i >= pivot)
+            factor = stack[depth, row, column] / stack[depth, pivot, column]
+            for k in range(width):
+                stack[depth + 1, i, k] = stack[depth, row, k] - factor * stack[depth, pivot, k]
+        if left > 1:
+            depth += 1
+            chosen[depth] = column
+            continue
+        room, total, slot = 0.0, 0.0, visited % len(ratios)
+        for k in range(count):
+            room += abs(stack[n - 1, 0, n + k])
+        for k in range(width - n):
+            total += abs(stack[n - 1, 0, n + k])
+        need = total - room
+        visited += 1
+        if need > ratios[slot] * room:
+            ratios[slot] = need / room
+            for k in range(n):
+                normals[slot, k] = stack[n - 1, 0, k]
+
+
+def _lewis(G: FloatArray, weights: FloatArray) -> tuple[FloatArray, FloatArray, float]:
+    """Return the Lewis ellipsoid's shape, the generators' lengths in its norm, and its log determinant."""
+    for _ in range(10):
+        shape = G / weights @ G.T
+        weights = np.sqrt(np.einsum("ij,ij->j", G, np.linalg.solve(shape, G))) + 1e-12
+    return shape, weights, float(np.linalg.slogdet(shape)[1])
