@@ -130,12 +130,20 @@ def saturate(seeds: Layout, placed: Layout, task: Task, rng: np.random.Generator
     return seeds
 
 
-def grow(seeds: Layout, placed: Layout, task: Task, schedule: Schedule, rng: np.random.Generator) -> Layout:
-    """Give each seed, on its own and about its centre, the scales of the largest volume."""
-    if seeds.family.homogeneous or not len(seeds):
+def grow(
+    seeds: Layout,
+    placed: Layout,
+    task: Task,
+    schedule: Schedule,
+    rng: np.random.Generator,
+    *,
+    anchored: bool = True,
+) -> Layout:
+    """Give each seed, on its own, the largest volume. With ``anchored`` its centre stays."""
+    if (anchored and seeds.family.homogeneous) or not len(seeds):
         return seeds
     stack, walls = beside(seeds, placed, task)
-    stepper = KernelStepper(stack, walls, anchored=True)
+    stepper = KernelStepper(stack, walls, anchored=anchored)
     stack = _ascend(stack, replace(task, shared=False), walls, stepper, schedule, rng, hide=False)
     return settle(stack, walls, task)
 

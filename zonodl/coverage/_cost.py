@@ -27,7 +27,8 @@ def round_cost(task: Task, family: Family, count: int, movers: int, *, hide: boo
         if hide:
             test = 0.001 * n_facets * dim * (1 if complete else p / 2)
             micros += movers * boundary_points(movers, complete=complete) * (0.1 + 0.015 * count + 0.3 * test)
-    micros += movers * (terrain.n_obstacles * (p + 1) * dim + len(terrain.corners) * dim) * 0.008
+    micros += movers * (terrain.n_obstacles * 0.06 + terrain.corners.size * 0.005)
+    micros += movers * min(terrain.n_obstacles, 40) * (p + 1) * dim * 0.008
     micros += movers * min(terrain.n_obstacles, 10) * n_facets * p * dim * 0.002
     if pairs:
         micros += 80 + pairs * p * dim * 0.04 + min(pairs, 4 * movers) * n_facets * p * dim * 0.015

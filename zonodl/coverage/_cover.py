@@ -55,6 +55,16 @@ class CoverStep:
     error: float
     seconds: float
 
+    @property
+    def percent(self) -> str:
+        """The coverage as text. It is rounded up to 100% only if the region is covered."""
+        shown = self.coverage if self.coverage >= _COVERED else min(self.coverage, 0.99999)
+        return f"{shown:.3%}" + (f" +/- {self.error:.3%}" if self.error else "")
+
+    def __str__(self) -> str:
+        subject = "1 zonotope covers" if self.count == 1 else f"{self.count} zonotopes cover"
+        return f"{subject} {self.percent}"
+
 
 @dataclass(frozen=True)
 class CoverResult:
@@ -94,9 +104,7 @@ class CoverResult:
         """Draw the zonotopes in the region's outline, projected on ``dims``, and return the axes."""
         from ._plot import plot_cover
 
-        error = f" ± {self.error:.2%}" if self.error else ""
-        subject = "1 zonotope covers" if len(self.set) == 1 else f"{len(self.set)} zonotopes cover"
-        return plot_cover(self._region, self.set, ax, dims, f"{subject} {self.coverage:.2%}{error}")
+        return plot_cover(self._region, self.set, ax, dims, str(self.history[-1]))
 
     def __repr__(self) -> str:
         error = f" ± {self.error:.2g}" if self.error else ""
@@ -308,9 +316,7 @@ class _Run:
             status = "time limit"
         elif status is None and self.target is not None:
             status = "target missed"
-            message = (
-                f"{last.count} zonotopes cover {last.coverage:.6g}, short of the target {self.target:.6g}."
-            )
+            message = f"{last}, short of the target {self.target:.3%}."
             warnings.warn(
                 f"{message} Allow a larger count or more generators.", ConvergenceWarning, stacklevel=3
             )

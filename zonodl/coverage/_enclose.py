@@ -19,7 +19,7 @@ from zonodl.sets import Zonotope
 from ._facets import facet_pairs, facets, own_gradient
 from ._frame import checked_generators
 from ._layout import Family, Layout
-from ._outer import Body, checked_target, extreme_points
+from ._outer import Body, checked_enclosed, extreme_points
 from ._task import Constraints, default_budget
 from ._turning import turn_generators
 
@@ -70,7 +70,7 @@ class EnclosureProgram:
 
 
 def enclosure_program(
-    target: Any, generators: ArrayLike, *, homogeneous: bool = False, constraints: Constraints | None = None
+    region: Any, generators: ArrayLike, *, homogeneous: bool = False, constraints: Constraints | None = None
 ) -> EnclosureProgram:
     r"""Return the linear program for the cheapest zonotope of given directions around a set.
 
@@ -81,7 +81,7 @@ def enclosure_program(
 
     Parameters
     ----------
-    target, generators, homogeneous, constraints
+    region, generators, homogeneous, constraints
         As in :func:`enclose`.
 
     Examples
@@ -97,22 +97,22 @@ def enclosure_program(
 
     from ._constraints import own_constraints
 
-    target = checked_target(target)
-    G = checked_generators(generators, target.shape[1] if isinstance(target, np.ndarray) else target.dim)
+    region = checked_enclosed(region)
+    G = checked_generators(generators, region.shape[1] if isinstance(region, np.ndarray) else region.dim)
     Z, lengths = ZonotopeVariable(G, homogeneous), np.linalg.norm(G, axis=0)
     if facet_pairs(len(G), G.shape[1]) <= MAX_LISTED_PAIRS:
         normals = Zonotope(np.zeros(len(G)), G).to_polytope().A
-        support = (normals * extreme_points(target, normals)).sum(axis=1)
+        support = (normals * extreme_points(region, normals)).sum(axis=1)
         inclusion = [normals @ Z.center + np.abs(normals @ G) @ Z.scales >= support]
     else:
-        inclusion = member(target, Z) if isinstance(target, np.ndarray) else subset(target, Z, exact=False)
+        inclusion = member(region, Z) if isinstance(region, np.ndarray) else subset(region, Z, exact=False)
     weights = cp.Parameter(G.shape[1], nonneg=True, value=lengths)
     problem = cp.Problem(cp.Minimize(weights @ Z.scales), [*inclusion, *own_constraints(constraints, Z)])
     return EnclosureProgram(problem, Z, weights)
 
 
 def enclose(
-    target: Any,
+    region: Any,
     generators: ArrayLike | None = None,
     *,
     homogeneous: bool = False,
@@ -132,7 +132,7 @@ def enclose(
 
     Parameters
     ----------
-    target : bounded set, shapely geometry, or array of shape (n_points, dim)
+    region : bounded set, shapely geometry, or array of shape (n_points, dim)
         It may be flat. Only its support points are used, so a zonotope may have any number of generators.
     generators : array of shape (dim, n_generators), optional
         Directions to scale, as columns. By default they are learned.
@@ -158,17 +158,17 @@ def enclose(
     >>> round(enclose([[0, 0], [4, 0], [1, 3]]).set.volume(), 2)
     12.0
     """
-    target, rng = checked_target(target), np.random.default_rng(seed)
+    region, rng = checked_enclosed(region), np.random.default_rng(seed)
     explicit = constraints is not None or solver is not None
     if generators is not None:
         if max_generators is not None:
             raise ValueError("max_generators is for learned generators; leave out generators to use it.")
-        body = Body.around(target, keep_flat_axes=True)
+        body = Body.around(region, keep_flat_axes=True)
         options, starts = [checked_generators(generators, body.dim)], 1 if homogeneous else _STARTS
     elif homogeneous:
         raise ValueError("homogeneous scaling needs the generators that are scaled.")
     else:
-        body = Body.around(target, keep_flat_axes=explicit)
+        body = Body.around(region, keep_flat_axes=explicit)
         if body.dim == 0:
             return EncloseResult(Zonotope(body.origin, np.zeros((len(body.origin), 0))), True, (0.0,))
         budget = default_budget(body.dim, 2 * body.dim + 2) if max_generators is None else max_generators
@@ -190,7 +190,7 @@ def enclose(
     if not results:
         which = "learned" if generators is None else "given"
         raise InfeasibleError(
-            f"No zonotope with the {which} directions holds the target and meets the constraints."
+            f"No zonotope with the {which} directions holds the region and meets the constraints."
         )
     _, _, layout, used, converged, history = min(results)
     assert layout.family.directions is not None
@@ -205,9 +205,9 @@ def enclose(
 
 def _learned_directions(body: Body, budget: int, rng: np.random.Generator) -> list[FloatArray]:
     """Return some promising sets of unit generators, in the user's coordinates."""
-    dim, target = body.dim, body.target
+    dim, region = body.dim, body.region
     options = [body.axes] if dim < len(body.origin) else [np.eye(dim)]
-    own = target.minimal().generators if isinstance(target, Zonotope) else np.empty((len(body.origin), 0))
+    own = region.minimal().generators if isinstance(region, Zonotope) else np.empty((len(body.origin), 0))
     if dim <= own.shape[1] <= budget:
         options.append(own)
     elif dim > 1:
@@ -279,7 +279,7 @@ def _by_program(
 
     used, lengths = G.any(axis=0), np.linalg.norm(body.inverse @ G, axis=0)
     lengths = np.where(used & (not family.homogeneous), lengths, lengths.max())
-    columns, target = body.inverse @ G / lengths, body.local()
+    columns, region = body.inverse @ G / lengths, body.local()
 
     def in_user_terms(Z: ZonotopeExpression) -> list[cp.Constraint]:
         center = body.origin + body.axes @ Z.center
@@ -290,10 +290,10 @@ def _by_program(
     )
     listed = facet_pairs(family.dim, family.n_generators) <= MAX_LISTED_PAIRS
     rows = _Inclusion(body, family) if listed else None
-    cloud = target if isinstance(target, np.ndarray) and not listed else np.empty((0, body.dim))
+    cloud = region if isinstance(region, np.ndarray) and not listed else np.empty((0, body.dim))
     probes = np.random.default_rng(0).normal(size=(4 * body.dim, body.dim))
     posed = np.unique(extreme_points(cloud, probes), axis=0) if len(cloud) else cloud
-    program = pose(posed if len(cloud) else target)
+    program = pose(posed if len(cloud) else region)
 
     def cheapest(prices: FloatArray) -> Layout:
         nonlocal posed, program

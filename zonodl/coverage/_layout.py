@@ -78,8 +78,9 @@ class Layout:
 
     @classmethod
     def empty(cls, family: Family) -> Layout:
-        """Return no zonotopes of a family with directions."""
-        return cls(family, np.empty((0, family.dim + len(family.groups))))
+        """Return no zonotopes."""
+        sizes = family.dim * family.n_generators if family.directions is None else len(family.groups)
+        return cls(family, np.empty((0, family.dim + sizes)))
 
     @property
     def centers(self) -> FloatArray:
@@ -117,8 +118,11 @@ class Layout:
         """Return ``G G'`` of each zonotope, thickened. Steps are measured against it."""
         generators = self.shapes[:, 1:]
         gram = generators.transpose(0, 2, 1) @ generators
-        size = np.einsum("kii->k", gram) / self.family.dim + _SMALLEST_SCALE**2
-        return np.asarray(gram + _THICKNESS**2 * size[:, None, None] * np.eye(self.family.dim))
+        diagonal = np.einsum("kii->ki", gram)  # a view
+        diagonal += (
+            _THICKNESS**2 / self.family.dim * (diagonal.sum(axis=1, keepdims=True) + _SMALLEST_SCALE**2)
+        )
+        return np.asarray(gram)
 
     def freed(self, n_generators: int, rng: np.random.Generator) -> Layout:
         """Return the same zonotopes with free generators, padded with short ones of random direction."""

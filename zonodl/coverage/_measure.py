@@ -47,13 +47,7 @@ class PlanarMeasure:
 
     def anchors(self, layout: Layout, count: int, rng: np.random.Generator) -> FloatArray:
         """Draw points of the uncovered part."""
-        points = self.points
-        for shape in layout.shapes:
-            normals = shape[1:, ::-1] * [1, -1]
-            beyond = (
-                np.abs(normals @ (points - shape[0]).T) > np.abs(normals @ shape[1:].T).sum(axis=1)[:, None]
-            )
-            points = points.compress(beyond.any(axis=0), axis=0)
+        points = self.points[~covered(layout, self.points)]
         if len(points) >= count + 8:
             return rng.choice(points, count, replace=False)
         rest = self._uncovered(layout)
@@ -84,11 +78,11 @@ class SampledMeasure:
 
     def share(self, layout: Layout) -> float:
         """Where too few points are hit, return a number below ``telling`` that follows the union's volume."""
-        share = self.usable * float(_covered(layout, self.points).mean())
+        share = self.usable * float(covered(layout, self.points).mean())
         return share if share >= self.telling else self.telling * _union_volume(layout.shapes / self.side) / 2
 
     def report(self, layout: Layout) -> tuple[float, float]:
-        share = float(_covered(layout, self.unseen).mean())
+        share = float(covered(layout, self.unseen).mean())
         return share, _wilson(share, len(self.unseen))
 
     def margin(self, share: float) -> float:
@@ -104,7 +98,7 @@ class SampledMeasure:
         faint = layout.family.dim >= HIGH_DIM and len(points) >= min(_PROBE_POINTS, len(self.points) / 2)
 
         def gains_of(candidates: Layout) -> FloatArray:
-            hits = np.array([_covered(candidates[k : k + 1], points).sum() for k in range(len(candidates))])
+            hits = np.array([covered(candidates[k : k + 1], points).sum() for k in range(len(candidates))])
             volumes = facets(candidates.shapes, np.random.default_rng(0)).volumes
             if faint:
                 hits, volumes = hits * (hits >= _TELLING_GAIN), volumes * _exposed_shares(candidates, layout)
@@ -117,7 +111,7 @@ class SampledMeasure:
         found, start = [self.points[:0]], 0
         while sum(map(len, found)) < _PROBE_POINTS and start < len(self.points):
             points = self.points[start : 2 * start + 2 * _PROBE_POINTS]
-            found.append(points[~_covered(layout, points)])
+            found.append(points[~covered(layout, points)])
             start += len(points)
         return np.vstack(found)
 
@@ -138,10 +132,16 @@ def polygons(layout: Layout) -> Any:
     )
 
 
-def _covered(layout: Layout, points: FloatArray) -> BoolArray:
-    if not len(layout):
-        return np.zeros(len(points), dtype=np.bool_)
-    return held(layout.shapes, facets(layout.shapes, np.random.default_rng(0)), points)
+def covered(layout: Layout, points: FloatArray) -> BoolArray:
+    """Say which points lie in some zonotope."""
+    if len(layout) and layout.family.dim != 2:
+        return held(layout.shapes, facets(layout.shapes, np.random.default_rng(0)), points)
+    inside = np.zeros(len(points), dtype=np.bool_)
+    for shape in layout.shapes:  # the plane is spared the compiling of two kernels
+        normals = shape[1:, ::-1] * [1, -1]
+        widths = np.abs(normals @ shape[1:].T).sum(axis=1, keepdims=True)
+        inside |= (np.abs(normals @ (points - shape[0]).T) <= widths).all(axis=0)
+    return inside
 
 
 def _union_volume(shapes: FloatArray) -> float:
@@ -156,7 +156,7 @@ def _exposed_shares(candidates: Layout, placed: Layout) -> FloatArray:
     """Return roughly how much of each candidate lies outside the placed zonotopes."""
     coordinates = np.random.default_rng(0).uniform(-1, 1, (64, candidates.family.n_generators))
     points = candidates.centers[:, None] + coordinates @ candidates.shapes[:, 1:]
-    hidden = _covered(placed, points.reshape(-1, candidates.family.dim))
+    hidden = covered(placed, points.reshape(-1, candidates.family.dim))
     return np.asarray(1 - hidden.reshape(len(candidates), -1).mean(axis=1))
 
 

@@ -17,47 +17,47 @@ Enclosed = ConvexSet | Union | FloatArray
 _BLOCK = 2**22  # entries of one product of directions and points
 
 
-def checked_target(target: object) -> Enclosed:
+def checked_enclosed(region: object) -> Enclosed:
     """Return a bounded set with at least one point, or points as rows."""
-    if isinstance(target, shapely.Geometry):
-        target = shapely.get_coordinates(target)
-    elif isinstance(target, list | tuple) and target and all(isinstance(part, ConvexSet) for part in target):
-        target = Union(target)
-    if isinstance(target, ConvexSet | Union):
-        if target.is_empty():
+    if isinstance(region, shapely.Geometry):
+        region = shapely.get_coordinates(region)
+    elif isinstance(region, list | tuple) and region and all(isinstance(part, ConvexSet) for part in region):
+        region = Union(region)
+    if isinstance(region, ConvexSet | Union):
+        if region.is_empty():
             raise ValueError("The set is empty, so there is nothing to enclose.")
-        if not target.is_bounded():
+        if not region.is_bounded():
             raise ValueError("The set is unbounded, so no zonotope encloses it.")
-        return target
-    points = as_matrix(as_floats(target, "The points"), "The array of points")  # type: ignore[arg-type]
+        return region
+    points = as_matrix(as_floats(region, "The points"), "The array of points")  # type: ignore[arg-type]
     if not points.size:
         raise ValueError(f"The points have shape {points.shape}; give at least one, as a row.")
     return points
 
 
-def extreme_points(target: Enclosed, directions: FloatArray) -> FloatArray:
-    """Return the target's farthest point along each row."""
-    if not isinstance(target, np.ndarray):
-        return np.asarray(target.support_point(directions))
-    blocks = np.array_split(directions, 1 + len(directions) * len(target) // _BLOCK)
-    return target.take(np.concatenate([(block @ target.T).argmax(axis=1) for block in blocks]), axis=0)
+def extreme_points(region: Enclosed, directions: FloatArray) -> FloatArray:
+    """Return the region's farthest point along each row."""
+    if not isinstance(region, np.ndarray):
+        return np.asarray(region.support_point(directions))
+    blocks = np.array_split(directions, 1 + len(directions) * len(region) // _BLOCK)
+    return region.take(np.concatenate([(block @ region.T).argmax(axis=1) for block in blocks]), axis=0)
 
 
 @dataclass(frozen=True)
 class Body:
-    """The target in the coordinates y of ``x = origin + axes @ y``, which span its affine hull."""
+    """The region in the coordinates y of ``x = origin + axes @ y``, which span its affine hull."""
 
-    target: Enclosed
+    region: Enclosed
     origin: FloatArray
     axes: FloatArray
     inverse: FloatArray
     rounding: float  # how well the user's coordinates resolve y
 
     @classmethod
-    def around(cls, target: Enclosed, *, keep_flat_axes: bool) -> Body:
-        """Find the target's span by its chords, each across those before, and then whiten it."""
-        dim = target.shape[1] if isinstance(target, np.ndarray) else target.dim
-        ends = extreme_points(target, np.vstack([np.eye(dim), -np.eye(dim)]))
+    def around(cls, region: Enclosed, *, keep_flat_axes: bool) -> Body:
+        """Find the region's span by its chords, each across those before, and then whiten it."""
+        dim = region.shape[1] if isinstance(region, np.ndarray) else region.dim
+        ends = extreme_points(region, np.vstack([np.eye(dim), -np.eye(dim)]))
         origin, widths = ends.mean(axis=0), np.diag(ends[:dim] - ends[dim:])
         noise = 8 * sys.float_info.epsilon * np.abs(ends).max(axis=0)
         solid = widths > noise
@@ -66,7 +66,7 @@ class Body:
         chords, flat = np.empty((0, dim)), np.eye(dim)[~solid]
         while len(known := np.vstack([chords, flat])) < dim:
             across = scipy.linalg.qr(known.T)[0][:, len(known)] if len(known) else np.eye(dim)[0]
-            chord = np.subtract(*extreme_points(target, np.array([across, -across]) / units)) / units * solid
+            chord = np.subtract(*extreme_points(region, np.array([across, -across]) / units)) / units * solid
             if across @ chord > blur:
                 chords = np.vstack([chords, chord])
             else:
@@ -75,12 +75,12 @@ class Body:
         axes, inverse, rank = units[:, None] * basis, np.linalg.inv(basis) / units, len(chords)
         if rank:
             probes = np.random.default_rng(0).normal(size=(20 * rank, rank)) @ inverse[:rank]
-            spans = (extreme_points(target, probes) - extreme_points(target, -probes)) @ inverse[:rank].T / 2
+            spans = (extreme_points(region, probes) - extreme_points(region, -probes)) @ inverse[:rank].T / 2
             root = np.linalg.cholesky(spans.T @ spans / len(spans) + 1e-3 * np.eye(rank))
             axes[:, :rank], inverse[:rank] = axes[:, :rank] @ root, np.linalg.solve(root, inverse[:rank])
         kept = slice(None if keep_flat_axes else rank)
         return cls(
-            target,
+            region,
             origin,
             axes[:, kept],
             inverse[kept],
@@ -92,13 +92,13 @@ class Body:
         return len(self.inverse)
 
     def local(self) -> Enclosed:
-        """Return the target in the frame."""
-        if isinstance(self.target, np.ndarray):
-            return (self.target - self.origin) @ self.inverse.T
-        moved: Enclosed = self.inverse @ (self.target + -self.origin)
+        """Return the region in the frame."""
+        if isinstance(self.region, np.ndarray):
+            return (self.region - self.origin) @ self.inverse.T
+        moved: Enclosed = self.inverse @ (self.region + -self.origin)
         return moved
 
     def extremes(self, normals: FloatArray) -> FloatArray:
         """Return the farthest point along each normal. Both are in the frame, along the last axis."""
-        points = extreme_points(self.target, normals.reshape(-1, self.dim) @ self.inverse)
+        points = extreme_points(self.region, normals.reshape(-1, self.dim) @ self.inverse)
         return np.asarray((points - self.origin) @ self.inverse.T).reshape(normals.shape)

@@ -12,11 +12,11 @@ from zonodl._core.arrays import FloatArray
 from zonodl._core.errors import InfeasibleError, SolverError
 from zonodl._core.parallel import parallel_map
 
-from ._ascent import Schedule, refine, saturate
+from ._ascent import Schedule, grow, refine, saturate
 from ._cost import round_cost
 from ._directions import distinct_directions
 from ._layout import Family, Layout
-from ._measure import Measure
+from ._measure import Measure, covered
 from ._task import Task
 
 _CHAINS = 4
@@ -25,6 +25,9 @@ _MOVERS = 8  # in a large cover, a move frees only this many neighbours
 _LONGEST_STEP = 10.0  # long steps reshuffle a cover as heat does in annealing
 _RESTARTS = 0.35  # the share of moves that start afresh, where there are no obstacles to find a way around
 _NEARLY = 0.999
+_SURVEY_WORK = 0.4  # the share of a budget that goes to a survey
+_SURVEY_ROUNDS, _SURVEY_BATCH, _SURVEY_MOST, _SURVEY_POINTS = 40, 32, 1024, 8192
+_CLUTTERED = 0.7  # among obstacles, zonotopes that cover less than this hardly meet
 _PROGRESS = 0.002  # a generation counts as progress if it removes this share of what was uncovered
 
 
@@ -58,14 +61,22 @@ class Search:
         openings = zip(starts, steps, rng.spawn(n_chains), strict=True)
         best, chains = Scored(start[:0], -1.0), []
         for chain in parallel_map(partial(self._open, count, rounds), openings, n_jobs=self.n_jobs):
+            chain = self._snapped(chain, rounds, rng)
             chains.append(chain)
             best = max(best, chain, key=_share)
             yield "refine", best, rounds * whole
+        if (n_rivals := self._survey_size(best, count, _SURVEY_WORK * budget)) >= 3 * count:
+            chains.append(self._survey(family, count, n_rivals, rounds, rng))
+            chains, best = sorted(chains, key=_share)[1:], max(chains, key=_share)
+            yield "refine", best, _SURVEY_WORK * budget
+            budget -= _SURVEY_WORK * budget
         budget -= (n_chains + 2) * rounds * whole  # the polish included
         each = round_cost(task, family, count, self._movers(count))
         moves = max(1, round(_LEG_SECONDS / (rounds * each)))
         cost, idle = n_chains * moves * rounds * each, 0
         patience = (12 if family.dim == 2 else 1.5) * count**1.5  # moves without progress
+        if count == 1 and not (task.region.terrain.n_obstacles or task.shared):
+            patience = 0  # there is no arrangement to find
         while budget > cost / 2 and idle < patience and best.share < self.goal and not task.out_of_time:
             chains = [*sorted(chains, key=_share)[1:], best]  # the worst chain starts again from the best
             legs = zip(chains, rng.spawn(n_chains), strict=True)
@@ -107,12 +118,44 @@ class Search:
         layout = start + self._seeds(start, count - len(start), rng)
         return self._refined(layout, _cooling(layout, rounds * (1 + count // 32), step), rng)
 
+    def _survey_size(self, best: Scored, count: int, budget: float) -> int:
+        task = self.task
+        plain = task.overlap and not (task.shared or task.explicit or task.out_of_time)
+        if not (plain and task.region.terrain.n_obstacles and best.share < _CLUTTERED):
+            return 0
+        each = round_cost(task, best.layout.family, _SURVEY_BATCH, _SURVEY_BATCH, hide=False) / _SURVEY_BATCH
+        return min(int(budget / (_SURVEY_ROUNDS * each)), _SURVEY_MOST)
+
+    def _survey(
+        self, family: Family, count: int, n_rivals: int, rounds: int, rng: np.random.Generator
+    ) -> Scored:
+        """Grow many zonotopes, each on its own, and start from those that cover most together.
+
+        Clutter traps a zonotope in the clearing where it starts, and moves try too few clearings.
+        """
+        task, nothing = self.task, Layout.empty(family)
+        pool, schedule = nothing, Schedule(_SURVEY_ROUNDS, _LONGEST_STEP, 0.05)
+        for _ in range(0, n_rivals, _SURVEY_BATCH):
+            if not task.out_of_time:
+                pool += grow(
+                    self._seeds(nothing, _SURVEY_BATCH, rng), nothing, task, schedule, rng, anchored=False
+                )
+        if not len(pool):
+            return Scored(pool, 0.0)
+        points = task.region.sample(_SURVEY_POINTS, rng)
+        holds = np.array([covered(pool[k : k + 1], points) for k in range(len(pool))], dtype=np.float32)
+        chosen: list[int] = []
+        for _ in range(4 * count):  # choose greedily, and then let each choice be made again in turn
+            chosen = chosen[len(chosen) == count :]
+            chosen.append(int((holds @ ~holds[chosen].any(axis=0)).argmax()))
+        return self._refined(pool[np.unique(chosen)], Schedule(rounds, 0.3, 0.02), rng)
+
     def _from_free_generators(
         self, family: Family, count: int, rounds: int, rng: np.random.Generator
     ) -> Layout:
         """Start a dictionary from the long and distinct generators that the zonotopes would choose if free."""
         task = replace(self.task, shared=False, constraints=None, solver=None)
-        nothing = Layout.empty(family).freed(family.n_generators, rng)
+        nothing = Layout.empty(Family(family.dim, family.n_generators))
         free = replace(self, task=task)._open(count, rounds, (nothing, 1.0, rng)).layout
         pool = np.vstack([*free.shapes[:, 1:], 1e-3 * rng.normal(size=(family.n_generators, family.dim))])
         directions = distinct_directions(pool, family.n_generators)
@@ -180,13 +223,12 @@ class Search:
 
     def _snapped(self, best: Scored, rounds: int, rng: np.random.Generator) -> Scored:
         """Close the last slivers: generators approach the region's edges only slowly by themselves."""
-        if best.layout.family.directions is not None or best.share < _NEARLY:
+        if best.layout.family.directions is not None or not _NEARLY <= best.share < self.goal:
             return best
-        return max(
-            best,
-            self._refined(best.layout.snapped(self._edges), Schedule(rounds, 0.1, 0.001), rng),
-            key=_share,
+        schedule = (
+            Schedule(2 * rounds, 0.1, 1e-5) if best.layout.family.dim == 2 else Schedule(rounds, 0.1, 1e-3)
         )
+        return max(best, self._refined(best.layout.snapped(self._edges), schedule, rng), key=_share)
 
     def _polish(self, best: Scored, count: int, rounds: int, rng: np.random.Generator) -> Scored:
         exact = self.task.region.dim == 2 or not self.task.overlap

@@ -31,13 +31,13 @@ def turn_generators(body: Body, shapes: FloatArray) -> FloatArray:
         found = facets(shapes)
         normals = sides[..., None] * found.normals
         if (
-            isinstance(cloud := body.target, np.ndarray)
+            isinstance(cloud := body.region, np.ndarray)
             and len(cloud) > _LARGE_CLOUD
             and index % _REFRESH == 0
         ):
             fresh = extreme_points(cloud, normals.reshape(-1, dim) @ body.inverse)
-            old = np.asarray(working.target) if index else fresh
-            working = replace(body, target=np.unique(np.vstack([old, fresh]), axis=0))
+            old = np.asarray(working.region) if index else fresh
+            working = replace(body, region=np.unique(np.vstack([old, fresh]), axis=0))
         offsets = working.extremes(normals) - shapes[:, :1]
         ratios = np.maximum((offsets * normals).sum(axis=3) / found.widths, 1e-3)
         gauge = ratios.max(axis=(0, 2))[:, None]

@@ -20,6 +20,7 @@ from ._layout import Layout
 
 # A plane that leaves room to double in size is kept without looking for a better one.
 _AMPLE = 2.0
+_WAITING = 1e300  # in place of the room that an obstacle leaves, until it has a plane
 
 
 @dataclass(frozen=True)
@@ -186,11 +187,17 @@ def _separate(
     """Give each obstacle the best of its last plane, its own faces and the zonotope's facets.
 
     Then, nearest first, switch off the obstacles that lie behind a plane already chosen. Otherwise the
-    joint between two obstacles along one wall would stop a zonotope that slides along it.
+    joint between two obstacles along one wall would stop a zonotope that slides along it. A first pass takes
+    only the obstacles that had a plane before, so most of the others are switched off without a look.
     """
     rows, dim, n_obstacles = shapes.shape[1], shapes.shape[2], len(rooms)
-    for k in range(len(shapes)):
+    for visit in range(2 * len(shapes)):
+        k, first = visit >> 1, visit & 1 == 0
+        for o in range(n_obstacles if first else 0):
+            rooms[o] = _WAITING
         for o in range(n_obstacles):
+            if rooms[o] != _WAITING or (first and offsets[k, o] == np.inf):
+                continue
             n_faces = starts[o + 1, 1] - starts[o, 1]
             rooms[o] = -np.inf
             for turn in range(-1, n_faces + own.shape[1]):
@@ -224,7 +231,7 @@ def _separate(
                 if turn < 0 and room > _AMPLE:
                     break
         while True:
-            nearest, least = -1, np.inf
+            nearest, least = -1, _WAITING
             for o in range(n_obstacles):
                 if rooms[o] < least:
                     nearest, least = o, rooms[o]
