@@ -52,6 +52,10 @@ def test_the_example_is_the_carts_control_invariant_set():
         ("c.csv", lambda path: path.write_text(",x,y\n0,0,0\n1,4,0\n2,0,1.5\n")),
         ("e.csv", lambda path: path.write_text("x,y,Remarks\n0,0,checked\n4,0,\n0,1.5,\n")),
         ("d.txt", lambda path: path.write_text("P 0 0\nQ 4 0\nR 0 1.5\n")),
+        ("f.csv", lambda path: path.write_text("Point ID,Y (m),X (m)\n7,0,0\n3,0,4\n9,1.5,0\n")),
+        ("g.csv", lambda path: path.write_text("n,x,y\n1,0,0\n2,2,0\n3,4,0\n4,0,1.5\n")),
+        ("h.csv", lambda path: path.write_text("A1,A2,b\n-1,0,0\n0,-1,0\n3,8,12\n")),
+        ("i.csv", lambda path: path.write_text("0,0\n4,0\n0,1.5\n0,0\n")),
         ("a.npz", lambda path: np.savez(path, vertices=TRIANGLE)),
         ("a.mat", lambda path: scipy.io.savemat(path, {"A": A, "b": B}, oned_as="column")),
     ],
@@ -70,11 +74,43 @@ def test_geojson_keeps_its_hole():
     assert read_region(Path("frame.geojson"))[0].area == 8
 
 
+def test_geojson_keeps_nested_polygons():
+    squares = [[[[x, 0], [x + 1, 0], [x + 1, 1], [x, 1], [x, 0]]] for x in (0, 2, 4)]
+    nested = {
+        "type": "GeometryCollection",
+        "geometries": [{"type": "MultiPolygon", "coordinates": squares[1:]}],
+    }
+    shapes = [
+        {"type": "Polygon", "coordinates": squares[0]},
+        nested,
+        {"type": "Point", "coordinates": [9, 9]},
+        None,
+    ]
+    features = [{"type": "Feature", "properties": {}, "geometry": shape} for shape in shapes]
+    Path("r.json").write_text(json.dumps({"type": "FeatureCollection", "features": features}))
+    assert cover("r.json", "--count", 3, "--effort", 0.1, "--out", "out.json").exit_code == 0
+    assert zd.load("out.json").volume() == pytest.approx(3, rel=1e-5)
+
+
+@pytest.mark.parametrize("name", ["room.csv", "room.json"])
+def test_a_closed_ring_keeps_its_notch_and_an_open_list_says_that_it_does_not(name):
+    def write(corners):
+        rows = "\n".join(f"{x},{y}" for x, y in corners)
+        Path(name).write_text(rows if name.endswith("csv") else json.dumps({"vertices": corners}))
+
+    corners = [[0, 0], [3, 0], [3, 1], [1, 1], [1, 2], [0, 2]]
+    write([*corners, corners[0]])
+    assert read_region(Path(name))[0].area == 4
+    write(corners)
+    with pytest.warns(UserWarning, match="repeat the first vertex"):
+        assert read_region(Path(name))[0].volume() == pytest.approx(5)
+
+
 def test_given_generators_and_axis_names_are_used():
     Path("region.csv").write_text("cost in $,price in $ \\frac$\n0,0\n4,0\n0,1.5\n")
     Path("axes.csv").write_text("1,0\n0,1\n")
     result = cover("region.csv", "--count", 1, "--generators", "axes.csv", "--plot", "box.svg")
-    assert "1 zonotope covers 50.000%" in result.output or "1 zonotope covers 49.999%" in result.output
+    assert "1 zonotope covers 50.000%" in result.output
     assert "cost in $" in Path("box.svg").read_text()
 
 
@@ -93,6 +129,10 @@ def test_given_generators_and_axis_names_are_used():
         ),
         ("r.csv", "0,0\n1,1\n2,2\n", "flat"),
         ("r.csv", "1,0,0\n2,4,0\n3,4,3\n4,0,5\n", "Add a header"),
+        ("r.csv", "t,p,v\n1,0,0\n2,4,0\n3,4,3\n4,0,5\n", "counts up"),
+        ("r.csv", "0,4,4,0\n0,0,3,5\n", "one vertex a row"),
+        ("r.geojson", '{"type": "LineString", "coordinates": [[0,0],[1,1]]}', "no interior"),
+        ("r.geojson", '{"coordinates": [[[0,0],[1,1],[0,1]]]}', '"type"'),
         ("r.mat", "not a MAT file", "r.mat"),
         ("r.npz", "", "r.npz"),
         ("r.xlsx", "", "not a region file"),

@@ -1,6 +1,5 @@
 """``zonodl cover``."""
 
-import math
 from itertools import groupby
 from pathlib import Path
 from typing import Any
@@ -32,6 +31,9 @@ _TABLE_ROWS = 16
     "--overlap/--no-overlap", default=True, help="Let zonotopes overlap (the default), or pack them."
 )
 @click.option(
+    "--effort", type=click.FloatRange(0, min_open=True), default=1.0, help="Multiply the work of refinement."
+)
+@click.option(
     "--time-limit", type=click.FloatRange(0, min_open=True), help="Keep the best cover after so many seconds."
 )
 @click.option("--seed", type=click.IntRange(min=0), default=0, show_default=True)
@@ -47,7 +49,8 @@ def cover(
     """Cover REGION from inside with zonotopes.
 
     REGION is JSON ({"vertices": ...} or {"A": ..., "b": ...}), a CSV table of vertices, GeoJSON, .npz or .mat.
-    Vertices stand for their convex hull; use GeoJSON for a polygon with notches or holes.
+    Vertices stand for their convex hull. For a polygon with notches, list its corners in order and repeat
+    the first at the end; for holes, use GeoJSON.
     """
     if options["count"] is None and options["target"] is None:
         raise click.UsageError("Give --count, --target or both.")
@@ -60,6 +63,8 @@ def cover(
     from ._region import read_region
 
     shape, axis_names = read_region(region)
+    if axis_names:
+        click.echo(f"Coordinates: {', '.join(axis_names)}")
     directions = None if generators is None else read_table(generators).numbers()
     with use_scheduler(scheduler):
         result = zd.cover(shape, generators=directions, **options)
@@ -74,20 +79,13 @@ def cover(
         raise click.exceptions.Exit(130)
 
 
-def _share(step: Any) -> str:
-    shown = math.floor(step.coverage * 1e5 + 1e-3) / 1e5  # rounding up would claim a full cover too soon
-    return f"{shown:8.3%}" + (f" +/- {step.error:.3%}" if step.error else "")
-
-
 def _print_summary(result: Any) -> None:
     steps = [list(run)[-1] for _, run in groupby(result.history, lambda step: (step.stage, step.count))]
-    lines = [f"{step.stage:<10}{step.count:>9}  {_share(step)}" for step in steps]
+    lines = [f"{step.stage:<10}{step.count:>9}  {step.percent}" for step in steps]
     if len(lines) > _TABLE_ROWS:
         lines[_TABLE_ROWS // 2 : -_TABLE_ROWS // 2] = ["..."]
     click.echo("\n".join([f"{'stage':<10}zonotopes   covered", *lines]))
-    count = len(result.set)
-    subject = "1 zonotope covers" if count == 1 else f"{count} zonotopes cover"
-    click.echo(f"{subject} {_share(result).strip()} of the region ({result.status}).")
+    click.echo(f"{result.history[-1]} of the region ({result.status}).")
 
 
 def _draw(result: Any, axis_names: list[str] | None, path: Path) -> None:
