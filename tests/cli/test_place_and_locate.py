@@ -110,6 +110,7 @@ def test_place_refuses_bad_options_and_writes_nothing(tmp_path, monkeypatch, opt
         ("{a}.0,{b}.0,{c}.0,{d}.0\n{A},{B},{C},{D}\n", {}),
         ("{d};{c};{b};{a}\n{D};{C};{B};{A}\n", {"mark": ","}),
         ("Logger export\n\nTimestamp,{a},{b},{c},{d}\n2024-05-01 03:00,{A},{B},{C},{D}\n", {}),
+        ("Date/Time,{a} (m),{b} [M],{c}(m),{d}\n1/5/2024 3:00,{A},{B},{C},{D}\n", {}),
         (",{a},{b},{c},{d}\n0,{A},{B},{C},{D}\n1,{A},{B},{C},{D}\n", {}),
         ("hour\t{a}\t{b}\t{c}\t{d}\n3:30\t{A}\t{B}\t{C}\t{D}\n", {}),
     ],
@@ -140,6 +141,7 @@ def test_locate_units_json_and_no_leak(locate):
         ("{a},{b},{c},{d}\n{A},{B},{C},{D}\n{A},,{C},{D}\n", "line 3, column '22': the cell is empty"),
         ("{a},{b},{c},{d}\n{A},nan,{C},{D}\n", "line 2, column '22'"),
         ("{a},{b},{c},{d}\n", "no rows"),
+        ("{a},{b} (psi),{c},{d}\n{A},{B},{C},{D}\n", "'22 (psi)' is not in m"),
         ("time,{a},{b},{c},{d}\n3:00,{A},{B},{C},{D}\nTotal,{A},{B},{C},{D}\n", "line 3: 'Total'"),
     ],
 )

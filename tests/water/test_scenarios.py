@@ -90,7 +90,7 @@ def test_long_steps_are_taken_only_where_they_change_nothing(from_text, monkeypa
     run, used = StridingEngine.run_in_strides, []
     monkeypatch.setattr(StridingEngine, "run_in_strides", lambda *given: used.append(1) or run(*given))
     options = {
-        "sizes": [0.3, 1],
+        "sizes": [0.1, 0.3],
         "draws": 40,
         "hours": [0, 3.2, 7],
         "uncertainty": Uncertainty(0.02, 0, 0.05),

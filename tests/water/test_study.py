@@ -103,12 +103,15 @@ def test_model_of_several_times(tank, tmp_path):
     assert (verdict.detected, verdict.candidates.tolist()) == (True, ["B"])
     assert not model.locate(readings(tank, model, hours=hours), hours=hours).detected
     rows = [f"{hour}:00,{first},{second}" for hour, (first, second) in zip(hours, leaky, strict=True)]
-    (tmp_path / "readings.csv").write_text("\n".join([",".join(["Time", *model.sensors]), *rows[::-1]]))
+    (tmp_path / "readings.csv").write_text(
+        "\n".join([",".join(["Time (h)", *model.sensors]).lower(), *rows[::-1]])
+    )
     np.testing.assert_allclose(
         model.locate_file(tmp_path / "readings.csv").probabilities, verdict.probabilities
     )
+    (tmp_path / "readings.csv").write_text("date,A,B\n1,29,28\n2,29,28")
     with pytest.raises(ValueError, match="column named 'hour'"):
-        model.locate(leaky)
+        model.locate_file(tmp_path / "readings.csv")
     with pytest.raises(ValueError, match=r"hour 1\.5"):
         model.locate(leaky[0], hours=[1.5])
 

@@ -16,7 +16,7 @@ from .._core.files import PathLike, atomic_write
 from ..diagnosis import Diagnosis, FaultLocator
 from ..diagnosis._panel import Panel
 from ._network import HydraulicWarning, listing
-from ._readings import METRES_PER_UNIT, Readings, read_hours
+from ._readings import METRES_PER_UNIT, read_hours, read_readings
 
 FORMAT, VERSION = "zonodl leak model", 1
 MAX_MODEL_BYTES = 4 * 2**30
@@ -105,11 +105,10 @@ class LeakModel:
         """
         if units not in METRES_PER_UNIT:
             raise ValueError(f"units is {units!r}; give one of {list(METRES_PER_UNIT)}.")
-        readings = Readings(path, self.sensors, set(self.junctions), units)
-        column = readings.hour_column
-        if column is None and len(self.hours) > 1:
-            column = readings.label_column
-        elif column is None and readings.label_column is not None and not self.is_steady:
+        readings = read_readings(path, self.sensors, set(self.junctions), units)
+        names = ("hour", "hours", "time") if len(self.hours) > 1 else ("hour", "hours")
+        column = next((readings.times[name] for name in names if name in readings.times), None)
+        if column is None and readings.times and len(self.hours) == 1 and not self.is_steady:
             warnings.warn(
                 f"The model knows only hour {self.hours[0]:g}, and takes every reading to be from that hour.",
                 HydraulicWarning,
