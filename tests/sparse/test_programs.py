@@ -82,6 +82,17 @@ def test_least_squares_on_a_large_signal(normal):
     assert_allclose(x[:5], nnls(D[:, :5], y)[0], atol=100)
 
 
+@pytest.mark.parametrize("scale", [1e-9, 1e9])
+def test_least_squares_in_a_ball_in_any_units(scale):
+    problem = sparse.least_squares_problem(
+        np.eye(3),
+        scale * np.array([6, 8, 1]),
+        [0, 1],
+        constraints=lambda x: [cp.sum_squares(x) <= 25 * scale**2],
+    )
+    assert_allclose(solved(problem, "x") / scale, [3, 4, 0], atol=1e-4)
+
+
 def test_basis_pursuit_on_a_large_signal():
     x = solved(sparse.l1_problem([[1, 0, 0.6], [0, 1, 0.8]], [3e12, 4e12]), "x")
     assert_allclose(x / 1e12, [0, 0, 5], atol=1e-6)
