@@ -89,18 +89,12 @@ def test_long_steps_are_taken_only_where_they_change_nothing(from_text, monkeypa
     )
     run, used = StridingEngine.run_in_strides, []
     monkeypatch.setattr(StridingEngine, "run_in_strides", lambda *given: used.append(1) or run(*given))
-    options = {
-        "sizes": [0.1, 0.3],
-        "draws": 40,
-        "hours": [0, 3.2, 7],
-        "uncertainty": Uncertainty(0.02, 0, 0.05),
-    }
-    quick = simulate_leaks(network, n_healthy=0, **options)
+    options = {"draws": 40, "n_healthy": 0, "hours": [0, 3.2, 7], "uncertainty": Uncertainty(0, 0, 0.05)}
+    data = simulate_leaks(network, [0.1, 0.3], mirrored=True, **options)
     assert (len(used) > 160) == strides
-    monkeypatch.setattr("zonodl.water._scenarios.longest_stride", lambda *given: None)
-    np.testing.assert_allclose(
-        quick.residuals, simulate_leaks(network, n_healthy=0, **options).residuals, atol=0.01
-    )
+    exact = [network.pressures({name: size}, hours=data.hours) for name in "AB" for size in (0.1, 0.3)]
+    without_noise = data.residuals.reshape(4, 40, 3, 2).mean(axis=1)
+    np.testing.assert_allclose(data.baseline + without_noise, exact, atol=0.005)
 
 
 def test_default_sizes_lose_the_stated_share(one_pipe):

@@ -7,6 +7,7 @@ import numpy as np
 from scipy.special import logsumexp
 
 from .._core.arrays import FloatArray, IntArray
+from .._core.progress import progress_bar
 from ._calibration import folds
 from ._signatures import by_fault, unit_rows
 
@@ -33,11 +34,13 @@ class FaultAtoms:
         from ..sparse import KSVD
 
         atoms = []
-        for rows in by_fault(_lift(white), faults):
-            count = int(np.clip(len(rows) // _ROWS_PER_ATOM, 1, per_fault))
-            learned = KSVD(count, 1, **options).fit(rows).components_
-            learned = learned * np.where(learned[:, -1:] < 0, -1, 1)  # each then points towards its samples
-            atoms.append(learned[np.arange(per_fault) % count])
+        with progress_bar(int(faults.max()) + 1, "Learning atoms") as bar:
+            for rows in by_fault(_lift(white), faults):
+                count = int(np.clip(len(rows) // _ROWS_PER_ATOM, 1, per_fault))
+                learned = KSVD(count, 1, **options).fit(rows).components_
+                learned = learned * np.where(learned[:, -1:] < 0, -1, 1)  # now towards their samples
+                atoms.append(learned[np.arange(per_fault) % count])
+                bar.update()
         return cls(np.array(atoms))
 
     def scores(self, white: FloatArray) -> FloatArray:
