@@ -12,6 +12,7 @@ from zonodl._core.arrays import FloatArray, as_count
 from zonodl._core.errors import ConvergenceWarning, LimitError, SolverError
 from zonodl._core.lp import LinearOracle
 from zonodl._core.lp_scaling import FLATNESS, clean_product, row_norms
+from zonodl._core.lp_solve import needed_rows
 from zonodl._core.progress import progress_bar
 from zonodl.control._maximal import InvariantSet, find_invariant
 from zonodl.control._system import (
@@ -255,10 +256,10 @@ def _settle(
 
 def _without_slivers(P: Polytope, tol: float) -> Polytope:
     """Drop the facets that only clip a corner, as those do that vanish in the limit."""
-    kept, allowed = np.ones(len(P.b), dtype=bool), P.b + P._allowances(tol)
-    for row in range(len(P.b)):
-        kept[row] = False
-        kept[row] = Polytope(P.A[kept], P.b[kept]).support(P.A[row]) > allowed[row]
+    kept = np.ones(len(P.b), dtype=bool)
+    if (local := P._oracle.rounded) is not None and local.rows.size:
+        allowed = P._allowances(tol)[local.rows] / local.norms
+        kept[local.rows] = needed_rows(local.At, local.offsets, allowed, ~kept[local.rows], local.resolution)
     return Polytope(P.A[kept], P.b[kept])
 
 

@@ -31,6 +31,7 @@ from zonodl.sets import ConvexSet, Ellipsoid, Polytope
 
 _MAX_ROWS = 20_000
 _UNTESTED_STEPS = 7
+_MAX_SCREENED_DIM = 16  # above, the LPs of rows that the general method never forms outweigh its set-up
 _WALL = 1e3  # in units of the equilibrium's distance from the opposite row
 _REMOTE = 1e7  # rows that have decayed by this factor cut only in the distance
 _UNIT_CIRCLE = 1e-7  # eigenvalues this close to it are taken to lie on it
@@ -186,7 +187,7 @@ def _about_equilibrium(A: FloatArray, X: Polytope, W: ConvexSet, max_iter: int) 
     hull, which is most of the general method's time.
     """
     n, chains = len(A), len(X.b)
-    if not (chains and is_stable(A)):
+    if not (chains and n <= _MAX_SCREENED_DIM and is_stable(A)):
         return None
     rest = np.linalg.solve(np.eye(n) - A, middle(W))
     for count in (8, 32):
