@@ -62,14 +62,19 @@ def invariance(shape):
     return shape, f"{np.abs(before - after).max() / np.abs(before).max():.0e}"
 
 
-def digits(name, prepare, any_angle):
+def digits(name, prepare, any_angle=True, after=np.asarray):
+    """Train upright, and test on digits turned with linear and with cubic interpolation."""
     X, y = load_digits(return_X_y=True)
     images = np.array([prepare(x.reshape(8, 8)) for x in X])
     train, test, y_train, y_test = train_test_split(images, y, test_size=0.3, random_state=1)
     angles = rng.uniform(0, 360, len(test)) if any_angle else 90 * rng.integers(4, size=len(test))
-    turned = [rotate(x, angle, reshape=False).ravel() for x, angle in zip(test, angles, strict=True)]
-    models = SVC(), make_pipeline(Scattering(images.shape[1:]), StandardScaler(), SVC())
-    scores = [m.fit(train.reshape(len(train), -1), y_train).score(turned, y_test) for m in models]
+    turned = [
+        [after(rotate(x, a, reshape=False, order=order)).ravel() for x, a in zip(test, angles, strict=True)]
+        for order in (1, 3)
+    ]
+    upright = [after(x).ravel() for x in train]
+    models = SVC(), make_pipeline(Scattering(after(train[0]).shape), StandardScaler(), SVC())
+    scores = [m.score(rows, y_test) for m in (m.fit(upright, y_train) for m in models) for rows in turned]
     return name, "any angle" if any_angle else "quarter turns", *(f"{score:.1%}" for score in scores)
 
 
@@ -84,8 +89,17 @@ if __name__ == "__main__":
     print_table(["Shape", "Change under a shift and a turn"], map(invariance, [(1000,), (8, 8), (45, 45)]))
     setups = [
         ("8x8", np.asarray, False),
-        ("8x8, padded to 16x16", lambda x: np.pad(x, 4), True),
-        ("enlarged to 16x16, padded to 32x32", lambda x: np.pad(zoom(x, 2), 8), True),
-        ("8x8, no margin", np.asarray, True),
+        ("8x8, padded to 16x16", lambda x: np.pad(x, 4)),
+        ("enlarged to 16x16, padded to 32x32", lambda x: np.pad(zoom(x, 2), 8)),
+        ("8x8, no margin", np.asarray),
+        ("8x8, padded only after the turn", np.asarray, True, lambda x: np.pad(x, 4)),
     ]
-    print_table(["Digits", "Test set", "Pixels", "Scattering"], (digits(*setup) for setup in setups))
+    header = [
+        "Digits",
+        "Test set",
+        "Pixels, linear",
+        "Pixels, cubic",
+        "Scattering, linear",
+        "Scattering, cubic",
+    ]
+    print_table(header, (digits(*setup) for setup in setups))

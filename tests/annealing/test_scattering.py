@@ -29,8 +29,8 @@ def spatial_morlet(shape, scale, angle, slant):
     return wavelet.reshape(12, shape[0], 12, shape[1]).sum(axis=(0, 2))
 
 
-def test_coefficients_match_direct_convolution():
-    shape = (27, 20)
+@pytest.mark.parametrize("shape", [(27, 20), (50, 41)], ids=["every point", "subsampled"])
+def test_coefficients_match_direct_convolution(shape):
     image = np.random.default_rng(0).random(shape)
     scattering = Scattering(shape, rotations=False)
     features = scattering.fit_transform([image.ravel()])[0]
@@ -67,6 +67,58 @@ def test_images_are_invariant_to_shifts_and_quarter_turns(shape, n_angles):
     moved = [np.roll(np.rot90(image, k), (k, 3 * k), axis=(0, 1)) for k in range(4)]
     features = [Scattering(x.shape, n_angles=n_angles).fit_transform([x.ravel()]) for x in moved]
     assert np.ptp(features, axis=0).max() < 1e-10
+
+
+@pytest.mark.parametrize("shape", [(64, 64), (48, 65)])
+def test_subsampled_images_stay_invariant_even_when_regular(shape):
+    rng, (down, right) = np.random.default_rng(7), np.indices(shape)
+    images = [
+        rng.random(shape),
+        np.hypot(down - 20.5, right - 20) < 9,
+        (np.maximum(down, right) < 30) & (np.minimum(down, right) < 5),
+        np.cos(np.pi * (down + 0.5) / 4) + rng.random(shape[1]),
+        (down % 8 < 4) ^ (rng.random(shape[1]) < 0.5),
+    ]
+    features = []
+    for k in range(3):
+        moved = np.roll(np.rot90(images, k, axes=(1, 2)), (k, 3 * k), axis=(1, 2))
+        features.append(Scattering(moved.shape[1:]).fit_transform(moved.reshape(5, -1)))
+    assert np.ptp(features, axis=0).max() < 1e-12
+
+
+def test_subsampled_signals_stay_invariant_and_close_to_the_full_average():
+    t = np.arange(4000)
+    tones = np.cos(np.pi * (t + 0.5) / 8) + np.cos(np.pi * (t + 0.5) / 12.5)
+    signals = np.array([np.random.default_rng(8).normal(size=4000), tones, t % 100 < 50])
+    scattering = Scattering(n_scales=7).fit(signals)
+    features = [scattering.transform(np.roll(signals, k, axis=1)) for k in (0, 1, 1237)]
+    assert np.ptp(features, axis=0).max() < 1e-12
+    frequencies = 2 * np.pi * np.fft.fftfreq(4000)
+    for path, values in zip(scattering.paths_, features[0].T, strict=True):
+        layer = signals
+        for scale in path.scales:
+            bells = [
+                np.exp(-0.32 * (2**scale * (frequencies + 2 * np.pi * np.c_[[-1, 0, 1]]) - center) ** 2).sum(
+                    0
+                )
+                for center in (0.75 * np.pi, 0)
+            ]
+            layer = np.abs(np.fft.ifft(np.fft.fft(layer) * (bells[0] - bells[1] * bells[0][0] / bells[1][0])))
+        np.testing.assert_allclose(values, layer.mean(axis=1), atol=0.005)
+
+
+def test_rotation_invariant_features_are_ratios_to_their_octave():
+    image = np.random.default_rng(9).random((1, 144))
+    plain, invariant = (Scattering((12, 12), rotations=turns).fit(image) for turns in (False, True))
+    raw, features = plain.transform(image)[0], invariant.transform(image)[0]
+
+    def mean(scales):
+        return raw[[path.scales == scales for path in plain.paths_]].mean()
+
+    assert features[invariant.paths_.index((1, (1,), (), 0))] == pytest.approx(mean((1,)))
+    second = [path.scales == (1, 2) and not path.harmonic for path in invariant.paths_]
+    assert features[second].mean() == pytest.approx(mean((1, 2)) / mean((1,)))
+    np.testing.assert_allclose(invariant.transform(np.full((2, 144), [[0], [3.3]]))[:, 1:], 0, atol=1e-7)
 
 
 def test_orientation_is_kept_on_request():
@@ -118,14 +170,16 @@ def test_threads_and_units_do_not_matter():
         np.testing.assert_allclose(Scattering().fit_transform(unit * X[:2]) / unit, serial[:2], atol=1e-12)
 
 
-@pytest.mark.parametrize("margin", [0, 4])
-def test_trained_on_upright_digits_it_reads_turned_ones(margin):
+@pytest.mark.parametrize(("margin", "spline"), [(0, 3), (4, 3), (4, 1)])
+def test_trained_on_upright_digits_it_reads_turned_ones(margin, spline):
     rng = np.random.default_rng(6)
     X, y = load_digits(return_X_y=True)
     order = rng.permutation(len(X))[:900]
     images, y = np.pad(X[order].reshape(-1, 8, 8), [(0, 0), (margin, margin), (margin, margin)]), y[order]
     angles = rng.uniform(0, 360, 200) if margin else 90 * rng.integers(1, 4, 200)
-    turned = [rotate(x, angle, reshape=False).ravel() for x, angle in zip(images[700:], angles, strict=True)]
+    turned = [
+        rotate(x, a, reshape=False, order=spline).ravel() for x, a in zip(images[700:], angles, strict=True)
+    ]
     model = make_pipeline(Scattering(images.shape[1:]), StandardScaler(), SVC())
     assert model.fit(images[:700].reshape(700, -1), y[:700]).score(turned, y[700:]) >= 0.8
 

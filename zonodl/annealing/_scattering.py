@@ -3,6 +3,7 @@
 import copy
 import math
 from collections.abc import Iterator, Sequence
+from itertools import chain
 from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
@@ -16,12 +17,15 @@ from zonodl._core.blas import serial_blas
 from zonodl._core.errors import LimitError
 from zonodl._core.parallel import thread_count, thread_map
 from zonodl._core.progress import progress_bar
-from zonodl.annealing._scattering_filters import ComplexArray, Grid, Wavelet, local_average, morlet
+
+from ._scattering_filters import ComplexArray, Grid, Wavelet, local_average, morlet, recentre
 
 MAX_PATHS = 100_000
 _CACHE_POINTS = 2**15  # values filtered in one call, so that the work stays in the cache
 _BLOCK_POINTS = 2**14  # input values that a thread takes at a time
 _LAST_HARMONICS = 2  # after two spatial wavelets, higher ones mostly measure the pixel grid
+_SIGNAL_POINTS, _IMAGE_SIDE = 512, 32  # the fewest samples behind a global average
+_FAINTEST = 1e-8  # contrast, relative to the largest value, below which ratios would measure rounding error
 _QUIET_BLOCKS = 8  # blocks a thread between updates of the progress bar
 
 
@@ -49,10 +53,12 @@ class Scattering(TransformerMixin, BaseEstimator):
         S_2 = \langle ||x * \psi_{j_1\theta_1}| * \psi_{j_2\theta_2}|\rangle,\quad j_2 > j_1.
 
     Turning an image moves these along :math:`\theta_1` at a fixed :math:`\theta_2 - \theta_1`. So
-    they are convolved along that angle too, and the modulus is taken again. With the default global
-    average nothing is subsampled: invariance to circular shifts and quarter turns is exact up to
-    rounding, and approximate for other angles. A path costs :math:`O(N \log N)` for N values, and
-    less with a ``window``. The source is Mavridis's slides on group-convolutional wavelets.
+    they are convolved along that angle too, and the modulus is taken again. They are then divided by
+    their first octave's mean :math:`S_1`, since turning by any other angle blurs the fine octaves.
+
+    With the default global average, invariance to circular shifts and quarter turns is exact up to
+    rounding, and approximate for other angles. A path costs at most :math:`O(N \log N)` for N values.
+    The source is Mavridis's slides on group-convolutional wavelets.
 
     Parameters
     ----------
@@ -147,7 +153,13 @@ class Scattering(TransformerMixin, BaseEstimator):
         self.cells_ = (math.ceil(self._grid[0] / window), math.ceil(self._grid[1] / window))
         self._first = [self._octave(scale, first) for scale in range(self.n_scales_)]
         self._second = self._first if first == second else [self._octave(j, 1) for j in range(self.n_scales_)]
-        self._grids = [self._sampling_grid(scale) for scale in range(self.n_scales_)]
+        self._first_grids = [
+            self._sampling_grid(octave + self._second[scale], [*chain(*self._second[scale + 1 :])])
+            for scale, octave in enumerate(self._first)
+        ]
+        self._second_grids = [
+            [self._sampling_grid([wavelet]) for wavelet in octave] for octave in self._second
+        ]
         self.paths_ = list(self._paths())
         return self
 
@@ -229,15 +241,12 @@ class Scattering(TransformerMixin, BaseEstimator):
             return [morlet(self._grid, scale + k / count, 0, per_octave=count) for k in range(count)]
         return [morlet(self._grid, scale, np.pi * k / count, slant=min(1, 4 / count)) for k in range(count)]
 
-    def _sampling_grid(self, scale: int) -> Grid:
-        """Return the coarsest grid that holds an octave's bands, and the bands applied after them."""
-        if self.window is None:
-            return self._grid  # any subsampling would break the invariance to odd shifts
-        own = self._first[scale] + self._second[scale]
-        later = [wavelet for octave in self._second[scale + 1 :] for wavelet in octave]
+    def _sampling_grid(self, own: Sequence[Wavelet], later: Sequence[Wavelet] = ()) -> Grid:
+        """Return the coarsest grid that holds some wavelets' bands, and the bands applied after them."""
+        fewest = 1 if self.window else _SIGNAL_POINTS if self._grid[0] == 1 else _IMAGE_SIDE
         sides = []
         for axis, size, cells in zip(("rows", "columns"), self._grid, self.cells_, strict=True):
-            needs = [len(getattr(wavelet, axis)) for wavelet in own]
+            needs = [fewest] + [len(getattr(wavelet, axis)) for wavelet in own]
             needs += [2 * int(np.abs(getattr(wavelet, axis)).max()) + 1 for wavelet in later]
             stride = scipy.fft.next_fast_len(math.ceil(max(needs) / cells), real=True)
             sides.append(cells * min(stride, math.ceil(size / cells)))
@@ -273,28 +282,34 @@ class Scattering(TransformerMixin, BaseEstimator):
         # Powers of two scale exactly, and keep the squares in the modulus from overflowing.
         units = np.ldexp(1.0, np.frexp(np.abs(images).max(axis=(1, 2), keepdims=True))[1] - 1)
         images = images / units
+        if self.window is None and {*self._first_grids, *chain(*self._second_grids)} - {self._grid}:
+            images = recentre(images)  # or subsampling would break the invariance to odd shifts
         spectra = scipy.fft.fft2(images, norm="forward")
-        zeroth, first, angular, second = self._average_input(images), [], [], []
+        first, angular, second = [self._average_input(images) * units], [], []
         for scale in self._scales():
-            grid = self._grids[scale]
+            grid = self._first_grids[scale]
             moduli = np.stack([wavelet.modulus(spectra, grid) for wavelet in self._first[scale]], axis=1)
-            averages = self._average(moduli)
-            first.append(_along_angle(averages) if self._turns else averages)
-            if self._turns and self.order == 2 and self.n_angles > 2:
-                angular.append(self._average(_along_angle(moduli)[:, 1:]))
+            averages, gains = self._average(moduli), units[:, None]
+            if self._turns:
+                gains = 1 / np.maximum(averages.mean(axis=(1, 2, 3), keepdims=True), _FAINTEST)
+                harmonics = _along_angle(averages)
+                first += [harmonics[:, 0] * units, harmonics[:, 1:] * gains]
+                if self.order == 2 and self.n_angles > 2:
+                    angular.append(self._average(_along_angle(moduli)[:, 1:]) * gains)
+            else:
+                first.append(averages * gains)
             if children := [coarse for fine, coarse in self._pairs() if fine == scale]:
                 parents = scipy.fft.fft2(moduli.reshape(-1, *grid), norm="forward")
-                second += [self._second_order(parents, coarse, count) for coarse in children]
-        parts = [part.reshape(count, -1) for part in (zeroth, *first, *angular, *second)]
-        return np.asarray(np.hstack(parts) * units[:, 0])
+                second += [self._second_order(parents, child, count) * gains[:, None] for child in children]
+        return np.hstack([part.reshape(count, -1) for part in (*first, *angular, *second)])
 
     def _second_order(self, parents: ComplexArray, scale: int, count: int) -> FloatArray:
-        grid, wavelets = self._grids[scale], self._second[scale]
+        wavelets = self._second[scale]
         averages = np.empty((len(parents), len(wavelets), *self.cells_))
-        size = max(1, _CACHE_POINTS // math.prod(grid))
-        for start in range(0, len(parents), size):
-            some = slice(start, start + size)
-            for k, wavelet in enumerate(wavelets):
+        for k, (wavelet, grid) in enumerate(zip(wavelets, self._second_grids[scale], strict=True)):
+            size = max(1, _CACHE_POINTS // math.prod(grid))
+            for start in range(0, len(parents), size):
+                some = slice(start, start + size)
                 averages[some, k] = wavelet.average(parents[some], grid, self.cells_)
         averages = averages.reshape(count, -1, len(wavelets), *self.cells_)
         if not self._turns:

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import product
 from typing import TypeAlias
 
 import numpy as np
@@ -31,7 +30,9 @@ class Wavelet:
 
     def modulus(self, spectra: ComplexArray, grid: Grid) -> FloatArray:
         """Return ``|u * wavelet|`` at the points of ``grid``, from each u's Fourier coefficients."""
-        return modulus(self._convolve(spectra, grid))
+        moduli = np.empty((len(spectra), *grid))
+        _modulus(self._convolve(spectra, grid).reshape(-1).view(np.float64), moduli.reshape(-1))
+        return moduli
 
     def average(self, spectra: ComplexArray, grid: Grid, cells: Grid) -> FloatArray:
         """Return the local averages of :meth:`modulus`."""
@@ -47,13 +48,6 @@ class Wavelet:
         return _synthesize(band, grid)
 
 
-def modulus(values: ComplexArray) -> FloatArray:
-    """Return ``abs(values)``, without the costly guard against overflow."""
-    result = np.empty(values.shape)
-    _modulus(values.reshape(-1).view(np.float64), result.reshape(-1))
-    return result
-
-
 def morlet(shape: Grid, scale: float, angle: float, *, slant: float = 1.0, per_octave: int = 1) -> Wavelet:
     """Build the wavelet that oscillates at ``angle`` from the row direction, dilated by ``2**scale``."""
     ratio = 2 ** (-1 / per_octave)
@@ -62,21 +56,19 @@ def morlet(shape: Grid, scale: float, angle: float, *, slant: float = 1.0, per_o
     frequency = _FREQUENCY / 2**scale
     sine, cosine = np.sin(angle), np.cos(angle)
 
-    reach = 6 / (width * min(slant, 1))
+    reach = 6 / width
     axes, aliases = [], []
     for size, center in zip(shape, (frequency * sine, frequency * cosine), strict=True):
         count = min(size, 2 * int(reach * size / (2 * np.pi)) + 3)
         axes.append(round(center * size / (2 * np.pi)) - count // 2 + np.arange(count))
-        aliases.append(2 * np.pi * (np.arange(-2, 3) if reach > np.pi and size > 1 else np.zeros(1)))
+        aliases.append(2 * np.pi * (np.array([-1, 0, 1] if reach > np.pi and size > 1 else [0])))
 
     def envelope(rows: IntArray, columns: IntArray, shift: float) -> FloatArray:
-        total = np.zeros((len(rows), len(columns)))
-        for row_alias, column_alias in product(*aliases):
-            down = 2 * np.pi * rows[:, None] / shape[0] + row_alias
-            right = 2 * np.pi * columns / shape[1] + column_alias
-            along, across = down * sine + right * cosine - shift, (down * cosine - right * sine) / slant
-            total += np.exp(-0.5 * width**2 * (along**2 + across**2))
-        return total
+        down = _wrap(2 * np.pi * rows[:, None] / shape[0] - shift * sine) + aliases[0][:, None, None, None]
+        right = _wrap(2 * np.pi * columns / shape[1] - shift * cosine) + aliases[1][:, None, None]
+        along, across = down * sine + right * cosine, (down * cosine - right * sine) / slant
+        exponents = np.maximum(-0.5 * width**2 * (along**2 + across**2), -700)  # underflow is slow
+        return np.asarray(np.exp(exponents).sum(axis=(0, 1)))
 
     rows, columns = axes
     zero = np.zeros(1, dtype=np.int64)
@@ -96,6 +88,37 @@ def local_average(values: FloatArray, cells: Grid) -> FloatArray:
         _pool_and_transpose(values, *_window(values.shape[2], count), pooled)
         values = pooled
     return values
+
+
+def recentre(images: FloatArray) -> FloatArray:
+    """Shift each image, of magnitudes below 2, so that a landmark of its own lies at the origin.
+
+    The landmark moves and turns with the image, so coarser grids through it sample the same places in every
+    shifted or turned copy. It is the peak under an irregular filter: two peaks tie only where the image is
+    symmetric, and then either serves. The product keeps sums of pure waves from tying otherwise.
+    """
+    grid = images.shape[1], images.shape[2]
+    heights = scipy.fft.irfft2(scipy.fft.rfft2(images * (images + 4)) * _irregular_response(grid), grid)
+    peaks = np.column_stack(np.unravel_index(heights.reshape(len(images), -1).argmax(axis=1), grid))
+    return np.array([np.roll(image, -peak, (0, 1)) for image, peak in zip(images, peaks, strict=True)])
+
+
+@lru_cache(maxsize=4)
+def _irregular_response(grid: Grid) -> FloatArray:
+    """Return gains with no symmetry but quarter turns, which also take one grid's gains to its transpose's."""
+
+    def turned(gains: FloatArray) -> FloatArray:
+        return gains.T[-np.arange(gains.shape[1])]
+
+    gains = np.random.default_rng(0).normal(size=sorted(grid))
+    gains += turned(turned(gains))
+    if grid[0] >= grid[1]:
+        gains = turned(gains) + (gains if grid[0] == grid[1] else 0)
+    return gains[:, : grid[1] // 2 + 1]
+
+
+def _wrap(frequencies: FloatArray) -> FloatArray:
+    return (frequencies + np.pi) % (2 * np.pi) - np.pi
 
 
 def _synthesize(band: ComplexArray, grid: Grid) -> ComplexArray:
@@ -179,6 +202,7 @@ def _mean_modulus(pairs: FloatArray, means: FloatArray) -> None:
 
 @simd_kernel
 def _modulus(pairs: FloatArray, result: FloatArray) -> None:
+    """Like ``abs`` of complex numbers, without its costly guard against overflow."""
     for i in range(len(result)):
         result[i] = np.sqrt(pairs[2 * i] ** 2 + pairs[2 * i + 1] ** 2)
 
