@@ -13,8 +13,8 @@ import subprocess
 import numpy as np
 from _timing import best_time, duration, print_machine, print_table
 from sklearn.metrics import r2_score
-from sklearn.svm import SVC
 
+from zonodl import Box, Polytope
 from zonodl.annealing import PiecewiseAffineRegressor
 
 THETA = np.array([[-0.4, 1, 1.5], [0.5, -1, -0.5], [-0.3, 0.5, -1.7]])
@@ -72,15 +72,23 @@ def ours(name, learn, seeds):
     return name, found, *medians(rows), f"{np.median(errors):.3f}", np.median(times)
 
 
-def oracle():
-    """The true maps, and maximum-margin boundaries from the true labels: what 1,000 samples can tell."""
+def possible_borders(X, right):
+    """Draw evenly from all the lines y = a + b u that have exactly the samples ``right`` above them."""
+    signs = np.where(right, 1, -1)
+    rows = signs[:, None] * np.column_stack([np.ones(len(X)), X[:, 1]])
+    return (Polytope(rows, signs * X[:, 0]) & Box([-9, -9], [9, 9])).sample(400, seed=0)
+
+
+def oracle(name, decide):
+    """Given the true maps and labels, the borders' posterior shows how much 1,000 samples can tell."""
     rows = []
     for seed in SEEDS:
         X, at = DATA[seed][0], points(seed)
-        left, right = (SVC(kernel="linear", C=1e6).fit(X, true_modes(X) == k).predict(at) for k in (0, 2))
-        maps = THETA[np.where(left, 0, np.where(right, 2, 1))]
+        lines = (possible_borders(X, true_modes(X) >= mode) for mode in (1, 2))
+        chances = [np.mean(at[:, :1] > a + b * at[:, 1:], axis=1) for a, b in map(np.transpose, lines)]
+        maps = THETA[0] + decide(np.transpose(chances)) @ np.diff(THETA, axis=0)
         rows.append(scores(seed, np.sum(maps[:, :2] * at, axis=1) + maps[:, 2]))
-    return "true maps and labels, widest margins", "given", *medians(rows), "", None
+    return f"true maps and labels, {name}", "given", *medians(rows), "", None
 
 
 def pyparc(python, **options):
@@ -106,7 +114,8 @@ if __name__ == "__main__":
     print_machine("scikit-learn")
     DATA = {seed: (*simulate(1000, seed), *simulate(5000, 1000 + seed)) for seed in SEEDS}
     batch = PiecewiseAffineRegressor().fit(*simulate(200, 0)).fit
-    results = [ours("fit", batch, SEEDS), ours("partial_fit, ten at a time", online, PEER_SEEDS), oracle()]
+    results = [ours("fit", batch, SEEDS), ours("partial_fit, ten at a time", online, PEER_SEEDS)]
+    results += [oracle("likeliest mode", np.round), oracle("posterior mean", np.asarray)]
     if python:
         results += [pyparc(python, K=3), pyparc(python, K=3, separation="Voronoi")]
     header = ["Method", "Three modes", "R², training", "R², 500 fresh", "R², 5,000 fresh", "Parameter error"]

@@ -1,3 +1,5 @@
+import pickle
+
 import numpy as np
 import pytest
 
@@ -65,7 +67,7 @@ def test_a_free_run_feeds_back_its_own_states(system):
 def test_an_autonomous_system_and_a_run_that_diverges():
     x = np.random.default_rng(4).uniform(0, 1, 200)
     tent = SwitchedSystem().fit(x, None, 1.9 * np.minimum(x, 1 - x))
-    np.testing.assert_allclose(tent.simulate(0.2, 3)[:, 0], [0.2, 0.38, 0.722, 0.5282], atol=1e-6)
+    np.testing.assert_allclose(tent.simulate(0.2, np.int64(3))[:, 0], [0.2, 0.38, 0.722, 0.5282], atol=1e-6)
     assert tent.modes_[0].B.shape == (1, 0)
     assert tent.validate(np.linspace(5, 6, 2000)).rmse == np.inf
 
@@ -110,6 +112,17 @@ def test_online_arx_keeps_its_lags_between_calls():
     np.testing.assert_allclose(slopes, [[0.3, 0.3, -1, -0.5], [0.3, 0.3, 1, -0.5]], atol=0.01)
 
 
+def test_arx_with_two_outputs_and_two_inputs_in_unlike_units():
+    rng = np.random.default_rng(7)
+    u, y = rng.uniform(-1, 1, (600, 2)), rng.normal(0, 0.01, (600, 2))
+    for t in range(3, 600):
+        y[t] += 0.4 * y[t - 1, ::-1] - 0.2 * y[t - 2] + [abs(u[t - 2, 0]), u[t - 2, 1] - u[t - 3, 0]]
+    record = y[3:] * [1e6, 1e-6], u[3:] * [1e-6, 1e6]
+    model = pickle.loads(pickle.dumps(SwitchedARX(2, 2, delay=2).fit(*record)))
+    assert [mode.B.shape for mode in model.modes_] == [(8, 2)] * 2
+    assert np.all(model.validate(*record).fit > 0.95)
+
+
 def test_arx_without_inputs():
     y = [0.3]
     for _ in range(300):
@@ -127,6 +140,7 @@ def test_bad_records_are_named(system):
         (lambda: SwitchedSystem().fit(x * np.nan, u), "states holds NaN"),
         (lambda: SwitchedSystem().modes_, "not fitted"),
         (lambda: system.simulate(x[0], x), r"one per input \(1\)"),
+        (lambda: system.simulate(x[0], np.int64(5)), r"one per input \(1\)"),
         (lambda: system.step([1, 2, 3], 0), "3 entries"),
         (lambda: arx_regressors([1, 2], [1, 2], na=2), "2 samples"),
         (lambda: arx_regressors([1, 2, 3], [1, 2]), "one row of each"),

@@ -1,11 +1,14 @@
 import pickle
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
+from sklearn.linear_model import LogisticRegression
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from zonodl._core.errors import ConvergenceWarning, LimitError
-from zonodl.annealing import PiecewiseAffineRegressor
+from zonodl.annealing import PiecewiseAffineRegressor, _piecewise_stream
+from zonodl.annealing._piecewise_separators import fit_separators, probabilities
 from zonodl.sets import Box
 
 # Bemporad, Garulli, Paoletti and Vicino (2005), from left to right.
@@ -174,6 +177,67 @@ def test_sorted_rows_duplicates_and_constant_or_repeated_columns():
     np.testing.assert_allclose(flat.predict(X), 0.3)
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_a_hinge_is_found_in_a_short_record_of_many_inputs(seed):
+    rng = np.random.default_rng(seed)
+    X = rng.uniform(-1, 1, (120, 8))
+    model = PiecewiseAffineRegressor().fit(X, abs(X[:, 0]) + 0.3 * X[:, 1] + rng.normal(0, 0.01, 120))
+    np.testing.assert_allclose(model.coef_[:, :3], [[-1, 0.3, 0], [1, 0.3, 0]], atol=0.03)
+
+
+def test_many_copies_of_each_row_buy_no_mode():
+    X, y = three_modes(200, 16)
+    model = PiecewiseAffineRegressor().fit(np.repeat(X, 10, axis=0), np.repeat(y, 10))
+    np.testing.assert_allclose(parameters(model), least_squares(X, y), atol=0.01)
+    levels = np.arange(500)[:, None] % 11 - 5
+    np.testing.assert_allclose(model.fit(levels, abs(levels[:, 0])).coef_, [[-1], [1]], atol=1e-6)
+
+
+@pytest.mark.parametrize("jitter", [0, 1e-3])
+def test_a_plant_that_mostly_idles(jitter):
+    (X, y), rng = three_modes(400, 17), np.random.default_rng(17)
+    idle = rng.normal(0, jitter, (50_000, 2))
+    outputs = idle @ THETA[1, :2] + THETA[1, 2] + rng.uniform(-0.2, 0.2, len(idle)) * (jitter > 0)
+    model = PiecewiseAffineRegressor().fit(np.vstack([X, idle]), np.append(y, outputs))
+    np.testing.assert_allclose(parameters(model), THETA, atol=0.1)
+
+
+def test_a_rare_mode_is_found_and_as_many_glitches_are_not():
+    rng = np.random.default_rng(18)
+    x = rng.uniform(0, 1, (10_000, 1))
+    y = x[:, 0] + rng.normal(0, 0.01, len(x))
+    rare = PiecewiseAffineRegressor().fit(x, y + 100 * (x[:, 0] > 0.995))
+    np.testing.assert_allclose(rare.predict([[0.5], [0.998]]), [0.5, 100.998], atol=0.01)
+    y[::200] += 100
+    np.testing.assert_allclose(parameters(PiecewiseAffineRegressor().fit(x, y)), [[1, 0]], atol=0.002)
+
+
+def test_separators_equal_logistic_regression():
+    rng = np.random.default_rng(19)
+    points = np.column_stack([np.ones(300), rng.normal(size=(300, 2))])
+    labels = (
+        points @ np.array([[0, 0, 0, 0], [3, 0, -3, 0], [0, 3, 0, -3]]) + rng.gumbel(size=(300, 4))
+    ).argmax(axis=1)
+    peer = LogisticRegression(C=100, fit_intercept=False, tol=1e-9, max_iter=1000).fit(points, labels)
+    separators = fit_separators(points, labels, np.zeros((4, 3)), 0.01)
+    np.testing.assert_allclose(probabilities(separators, points), peer.predict_proba(points), atol=0.02)
+
+
+def test_an_interrupt_loses_nothing(monkeypatch):
+    X, y = three_modes(600, 20)
+    model = PiecewiseAffineRegressor(memory=300).fit(X[:300], y[:300])
+    before = parameters(model)
+    with monkeypatch.context() as patch:
+        patch.setattr(_piecewise_stream, "identify", Mock(side_effect=KeyboardInterrupt))
+        for learn, rows in ((model.fit, X[:, :1]), (model.partial_fit, X)):
+            with pytest.raises(KeyboardInterrupt):
+                learn(rows, y)
+    np.testing.assert_array_equal(parameters(model), before)
+    np.testing.assert_allclose(
+        parameters(model.partial_fit(X[300:], y[300:])), least_squares(X, y), atol=0.01
+    )
+
+
 def test_a_long_stream_beats_its_memory_and_does_not_grow():
     X, y = three_modes(8000, 9)
     model = PiecewiseAffineRegressor(memory=600, max_modes=5).partial_fit(X[:2000], y[:2000])
@@ -209,7 +273,7 @@ def test_a_new_mode_is_noticed_at_once_and_an_old_one_is_kept():
 
 def test_forgetting_follows_a_change_of_dynamics():
     X, y = three_modes(1200, 13)
-    model = PiecewiseAffineRegressor(memory=400, forget=True, max_modes=5).fit(X[:400], y[:400])
+    model = PiecewiseAffineRegressor(forgetting=0.005, max_modes=5).fit(X[:400], y[:400])
     model.partial_fit(X[400:], -y[400:])
     np.testing.assert_allclose(parameters(model), -least_squares(X[800:], y[800:]), atol=0.05)
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from zonodl._core.arrays import FloatArray, as_floats, as_vector
+from zonodl._core.arrays import FloatArray, as_count, as_floats, as_vector
 
 from ._piecewise import PiecewiseAffineRegressor
 
@@ -70,7 +70,7 @@ class SwitchedSystem:
     Parameters
     ----------
     **options
-        Those of :class:`PiecewiseAffineRegressor`, such as ``n_modes``, ``domain`` or ``forget``.
+        Those of :class:`PiecewiseAffineRegressor`, such as ``n_modes``, ``domain`` or ``forgetting``.
 
     Attributes
     ----------
@@ -148,7 +148,7 @@ class SwitchedSystem:
     def simulate(self, state: ArrayLike, inputs: ArrayLike | int) -> FloatArray:
         """Return the states, of shape (n + 1, n_states), under n inputs, or for n steps if there are none."""
         size, n_inputs = self._sizes()
-        forcing = np.empty((inputs, 0)) if isinstance(inputs, int) else as_series(inputs, "inputs")
+        forcing = as_forcing(inputs)
         if forcing.shape[1] != n_inputs:
             raise ValueError(f"inputs has {forcing.shape[1]} columns; give one per input ({n_inputs}).")
         return free_run(self.regressor, as_vector(state, "state", size)[None], forcing)
@@ -178,10 +178,18 @@ def regression_modes(model: PiecewiseAffineRegressor, size: int) -> list[Mode]:
 
 
 def as_series(values: ArrayLike, name: str) -> FloatArray:
+    """Return one row per time. A vector is one channel."""
     array = as_floats(values, name)
     if array.ndim > 2:
         raise ValueError(f"{name} has shape {array.shape}; give one row per time.")
     return array if array.ndim == 2 else array.reshape(-1, 1)
+
+
+def as_forcing(inputs: ArrayLike | int) -> FloatArray:
+    """Return the inputs of a simulation. A count of steps stands for rows without columns."""
+    if isinstance(inputs, int | np.integer):
+        return np.empty((as_count(inputs, "The number of steps", 0), 0))
+    return as_series(inputs, "inputs")
 
 
 def _transitions(states: Any, inputs: Any, next_states: Any) -> tuple[FloatArray, FloatArray]:
@@ -211,6 +219,7 @@ def free_run(model: PiecewiseAffineRegressor, history: FloatArray, forcing: Floa
 
 
 def compare(simulated: FloatArray, measured: FloatArray, one_step: FloatArray) -> Validation:
+    """Score the end of a free run, and predictions one step ahead, against the measured outputs."""
     free, measured, one_step = (
         part.reshape(len(part), -1) for part in (simulated[-len(measured) :], measured, one_step)
     )

@@ -10,8 +10,8 @@ from numpy.typing import ArrayLike
 
 from zonodl._core.arrays import FloatArray, IntArray, as_count
 
-from ._identification import Mode, Validation, as_series, compare, free_run, regression_modes
-from ._piecewise import PiecewiseAffineRegressor
+from ._identification import Mode, Validation, as_forcing, as_series, compare, free_run, regression_modes
+from ._piecewise import MAX_COLUMNS, PiecewiseAffineRegressor
 
 
 def arx_regressors(
@@ -96,8 +96,7 @@ class SwitchedARX:
 
         ``initial`` holds the first outputs, at least as many as the longest lag. The result starts with them.
         """
-        y = as_series(initial, "initial")
-        u = np.empty((inputs, 0)) if isinstance(inputs, int) else as_series(inputs, "inputs")
+        y, u = as_series(initial, "initial"), as_forcing(inputs)
         self._check_channels(y, u)
         start = self._lags.longest(u)
         if not start <= len(y) <= len(u):
@@ -173,7 +172,8 @@ class _Lags:
 
     @classmethod
     def checked(cls, na: int, nb: int, delay: int) -> Self:
-        return cls(as_count(na, "na", 0), as_count(nb, "nb"), as_count(delay, "delay", 0))
+        na, nb = as_count(na, "na", 0, limit=MAX_COLUMNS), as_count(nb, "nb", limit=MAX_COLUMNS)
+        return cls(na, nb, as_count(delay, "delay", 0))
 
     @property
     def of_inputs(self) -> range:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import warnings
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -14,13 +15,14 @@ from zonodl._core.arrays import FloatArray, IntArray, as_count, as_floats
 from zonodl._core.errors import ConvergenceWarning, LimitError
 from zonodl._core.progress import progress_bar
 
-from ._base import RandomStateLike, as_generator, check_pairs, check_rows
+from ._base import RandomStateLike, all_or_nothing, as_generator, as_share, check_pairs, check_rows
 from ._piecewise_stream import Stream
 
 if TYPE_CHECKING:
     from zonodl.sets import ConvexSet, Polytope, Zonotope
 
 MAX_MODES, MAX_COLUMNS = 64, 256
+_ROWS_PER_UPDATE = 1000  # of the progress bar
 
 
 class PiecewiseAffineRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
@@ -38,11 +40,12 @@ class PiecewiseAffineRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
     max_modes : int, default=12
         The most that may be chosen.
     domain : ConvexSet, optional
-        The bounded set that the regions tile. By default, the bounding box of every ``x`` seen.
+        The bounded, polytopic set that the regions tile. By default, the bounding box of every ``x`` seen.
     memory : int, default=4000
         Samples that ``partial_fit`` keeps to find regions. The maps also use the moments of the others.
-    forget : bool, default=False
-        Whether ``partial_fit`` uses only the latest ``memory`` samples, for a system that drifts.
+    forgetting : float, default=0
+        For a system that drifts: ``partial_fit`` uses only the latest ``2 / forgetting`` samples, or ``memory``
+        if that is fewer. They are as old on average as under exponential forgetting at this rate.
     random_state : int, RandomState, Generator or None, default=0
 
     Attributes
@@ -72,19 +75,20 @@ class PiecewiseAffineRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         max_modes: int = 12,
         domain: ConvexSet | None = None,
         memory: int = 4000,
-        forget: bool = False,
+        forgetting: float = 0.0,
         random_state: RandomStateLike = 0,
     ) -> None:
         self.n_modes = n_modes
         self.max_modes = max_modes
         self.domain = domain
         self.memory = memory
-        self.forget = forget
+        self.forgetting = forgetting
         self.random_state = random_state
 
     def __sklearn_is_fitted__(self) -> bool:
         return "_stream" in self.__dict__
 
+    @all_or_nothing
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         """Identify the modes from all samples at once. Their order does not matter."""
         self._start(self._rows(X, y, reset=True))
@@ -95,17 +99,18 @@ class PiecewiseAffineRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
 
     def partial_fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         """Learn from each sample once, in order and in bounded memory. New modes appear as they are met."""
-        first = not self.__sklearn_is_fitted__()
-        rows = self._rows(X, y, reset=first)
-        if first:
-            self._start(rows[: as_count(self.memory, "memory")])
-            rows = rows[self.memory :]
-        self._sets: dict[str, Any] = {}
-        if len(rows) <= self.memory:
+        if self.__sklearn_is_fitted__():
+            rows = self._rows(X, y, reset=False)
+        else:
+            rows = self._rows(X, y, reset=True)
+            self._start(rows[: self._capacity()])
+            rows = rows[self._stream.seen :]
+        self._sets: dict[str, list[Any]] = {}
+        if len(rows) <= _ROWS_PER_UPDATE:
             self._stream.learn(rows)
             return self
         with progress_bar(len(rows), "Identifying") as bar:
-            for part in np.array_split(rows, len(rows) // self.memory):
+            for part in np.array_split(rows, len(rows) // _ROWS_PER_UPDATE):
                 self._stream.learn(part)
                 bar.update(len(part))
         return self
@@ -195,7 +200,7 @@ class PiecewiseAffineRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
             check_is_fitted(self)
         return self._stream
 
-    def _cached(self, name: str, build: Any) -> list[Any]:
+    def _cached(self, name: str, build: Callable[[], list[Any]]) -> list[Any]:
         check_is_fitted(self)
         if name not in self._sets:
             self._sets[name] = build()
@@ -224,29 +229,26 @@ class PiecewiseAffineRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
             raise ValueError(f"y has shape {outputs.shape}; give {self._stream.modes.maps.shape[2]} outputs.")
         return rows
 
+    def _capacity(self) -> int:
+        memory, rate = as_count(self.memory, "memory"), as_share(self.forgetting, "forgetting")
+        return round(min(memory, 2 / rate)) if rate else memory
+
     def _start(self, rows: FloatArray) -> None:
         name = "max_modes" if self.n_modes is None else "n_modes"
-        most = as_count(getattr(self, name), name)
-        if most > MAX_MODES:
-            raise LimitError(
-                f"{name} is {most}; the limit is {MAX_MODES}. AnnealingRegressor takes more cells."
-            )
         if rows.shape[1] - 1 > MAX_COLUMNS:
             raise LimitError(f"X and y have {rows.shape[1] - 1} columns; the limit is {MAX_COLUMNS}.")
-        domain = self.domain
-        if domain is not None and (
-            getattr(domain, "dim", 0) != self.n_features_in_ or not domain.is_bounded()
-        ):
-            raise ValueError(
-                f"domain must be a bounded set, such as a Box, in {self.n_features_in_} dimensions."
-            )
+        if self.domain is not None:
+            if getattr(self.domain, "dim", 0) != self.n_features_in_ or not self.domain.is_bounded():
+                message = f"domain must be a bounded set, such as a Box, in {self.n_features_in_} dimensions."
+                raise ValueError(message)
+            self.domain.to_polytope()  # refuses a curved set before the work, not after it
         self._stream = Stream(
             rows,
             1 + self.n_features_in_,
             as_generator(self.random_state),
-            max_modes=most,
+            max_modes=as_count(getattr(self, name), name, limit=MAX_MODES),
             exactly=self.n_modes is not None,
-            capacity=as_count(self.memory, "memory"),
-            forget=self.forget,
+            capacity=self._capacity(),
+            forget=self.forgetting > 0,
         )
         self._sets = {}

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from zonodl._core.arrays import FloatArray, IntArray
-from zonodl._core.jit import kernel
+from zonodl._core.jit import kernel, simd_kernel
 
 from ._codebook import Codebook
 from ._schedule import Annealer
@@ -22,6 +22,14 @@ _DEAD_ZONE = 3.0  # smaller squared residuals count alike, or two groups would s
 def compact(labels: IntArray) -> IntArray:
     """Renumber labels so that none is unused."""
     return np.asarray((np.cumsum(np.bincount(labels) > 0) - 1)[labels])
+
+
+def distinct_rows(rows: FloatArray) -> IntArray:
+    """Return the index of one copy of each row, in an order that depends only on their values."""
+    shifted = rows - rows.min(axis=0)
+    weights = (1 + np.random.default_rng(0).random(rows.shape[1])) / np.maximum(shifted.max(axis=0), 1e-300)
+    fingerprints = (shifted * weights).sum(axis=1)
+    return np.unique(fingerprints, return_index=True)[1]
 
 
 def grams(samples: FloatArray, labels: IntArray, count: int) -> FloatArray:
@@ -59,16 +67,16 @@ def merge_cells(
             yield labels
         if size == 1:
             return
-        first, second = np.triu_indices(size, 1)
-        alone = _costs(moments + prior, blur)
-        costs = _costs(moments[first] + moments[second] + prior, blur) - alone[first] - alone[second]
+        first, second = np.nonzero(np.tri(size, k=-1).T)
+        costs = _costs(np.concatenate([moments, moments[first] + moments[second]]) + prior, blur)
+        costs = costs[size:] - costs[first] - costs[second]
         # Far above the counts that matter, several disjoint pairs merge at once.
         wanted = max(1, min(size // 5, size - max_modes))
         targets, touched = np.arange(size), set[int]()
-        for pair in np.argsort(costs)[: 2 * wanted]:
-            if len(touched) < 2 * wanted and touched.isdisjoint((first[pair], second[pair])):
-                touched.update((first[pair], second[pair]))
-                targets[second[pair]] = first[pair]
+        for pair in np.column_stack([first, second])[np.argsort(costs)[: 2 * wanted]].tolist():
+            if len(touched) < 2 * wanted and touched.isdisjoint(pair):
+                touched.update(pair)
+                targets[pair[1]] = pair[0]
         labels = compact(targets[labels])
 
 
@@ -129,7 +137,7 @@ def _cheapest(
             least[row] = min(costs[row], least[row])
 
 
-@kernel
+@simd_kernel
 def _add_outer_products(samples: FloatArray, labels: IntArray, moments: FloatArray) -> None:
     for row in range(len(samples)):
         if labels[row] >= 0:

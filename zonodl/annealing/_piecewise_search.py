@@ -8,17 +8,21 @@ from dataclasses import dataclass
 import numpy as np
 
 from zonodl._core.arrays import BoolArray, FloatArray, IntArray
+from zonodl._core.jit import simd_kernel
 from zonodl._core.progress import progress_bar
 
+from ._local_models import group_rows
 from ._piecewise_cells import compact, grams, merge_cells
-from ._piecewise_separators import fit_separators, log_probabilities
+from ._piecewise_separators import fit_separators, probabilities
 
-INLIER = 4.5  # residuals beyond this many noise levels are left out of a mode's fit
+_INLIER = 4.5  # residuals beyond this many noise levels are left out of a mode's fit
 _NOISE_FLOOR = 1e-6
 _TAIL = 4.0  # degrees of freedom of the Student-t likelihood that compares models
 _BLUNT, _SHARP, _SHARPEST = 1e-3, 1e-6, 1e-8  # ridges on the separators
-_STRAY = -5.0  # a label with a lower log-probability is ignored
+_START = 4.0  # the sharpness of the first separators, for each mode
+_STRAY = 0.007  # a label with a lower probability is ignored
 _FAR = 50.0  # deviations beyond which a value is a glitch, whose leverage no fit could resist
+_AMPLE = 150  # rows for each parameter of a map
 _PATIENCE = 2  # counts of modes tried past the best so far
 
 
@@ -37,9 +41,7 @@ class Modes:
     def predict(self, samples: FloatArray, labels: IntArray) -> FloatArray:
         """Apply to each row the map that its label names."""
         outputs = np.empty((len(samples), self.maps.shape[2]))
-        for label, affine in enumerate(self.maps):
-            rows = np.flatnonzero(labels == label)
-            outputs[rows] = samples[rows, : len(affine)] @ affine
+        _apply_maps(self.maps, samples, labels, outputs)
         return outputs
 
     def residuals(self, samples: FloatArray, labels: IntArray) -> FloatArray:
@@ -48,7 +50,21 @@ class Modes:
 
     def misfits(self, samples: FloatArray, labels: IntArray) -> FloatArray:
         """Return each row's largest residual, in its mode's noise levels."""
-        return np.asarray(np.abs(self.residuals(samples, labels) / self.noise[labels]).max(axis=1))
+        return np.asarray(
+            np.abs(self.residuals(samples, labels) / self.noise.take(labels, axis=0)).max(axis=1)
+        )
+
+    def explain(self, samples: FloatArray, labels: IntArray | None = None) -> IntArray:
+        """Return the labels, which by default are the regions, with -1 where that mode's map does not fit."""
+        labels = self.locate(samples) if labels is None else labels
+        return np.where(self.misfits(samples, labels) <= _INLIER, labels, -1)
+
+    def margins(self, samples: FloatArray, labels: IntArray) -> FloatArray:
+        """Return each row's distance from the plane between its region and each other one."""
+        scores, slopes = samples[:, : self.maps.shape[1]] @ self.separators.T, self.separators[:, 1:]
+        gaps = np.take_along_axis(scores, labels[:, None], axis=1) - scores
+        norms = np.linalg.norm(slopes[:, None] - slopes, axis=2)[labels]
+        return np.asarray(np.divide(gaps, norms, out=np.full_like(gaps, np.inf), where=norms > 0))
 
     def costs(self, samples: FloatArray) -> FloatArray:
         """Return minus the log-likelihood of each row's y under each map, of shape (n_modes, n)."""
@@ -69,26 +85,28 @@ def solve_maps(moments: FloatArray, width: int) -> FloatArray:
 
 
 def find_modes(
-    samples: FloatArray, width: int, max_modes: int, rng: np.random.Generator, *, exactly: bool = False
+    samples: FloatArray, width: int, counts: range, rng: np.random.Generator, *, exactly: bool
 ) -> tuple[Modes, dict[int, float]]:
-    """Return the model with the least BIC, or one with exactly ``max_modes``, and the BIC of each count."""
+    """Return the model with the least BIC, and the BIC of each count of modes that was tried.
+
+    The search climbs through ``counts``. Unless it must keep to them ``exactly``, it then joins modes.
+    """
     samples = _within_range(samples)
-    limit = max(4000, 200 * samples.shape[1])
-    some = samples if len(samples) <= limit else rng.choice(samples, limit, replace=False)
-    labellings = {int(labels.max()) + 1: labels for labels in merge_cells(some, width, max_modes, rng)}
-    counts = sorted(labellings)
+    labellings = {int(labels.max()) + 1: labels for labels in merge_cells(samples, width, counts[-1], rng)}
     # Labels that look at y show what is within reach. Far from that, counts in between prove nothing.
-    finest = labellings[counts[-1]]
-    reach = _deviance(_fit_maps(some, width, finest, np.zeros((counts[-1], width))).residuals(some, finest))
-    near = reach + 2 * np.log(3) * len(some)
+    most = max(labellings)
+    errors = _fit_maps(samples, labellings[most], np.zeros((most, width))).residuals(
+        samples, labellings[most]
+    )
+    near = _deviance(errors) + 2 * np.log(3) * len(samples)
     candidates: dict[int, tuple[float, Modes]] = {}
 
     def leader() -> tuple[float, Modes]:
         return min(candidates.values(), key=lambda candidate: candidate[0])
 
     def improves(labels: IntArray) -> bool:
-        modes = _settle(some, width, labels)
-        score, size = _bic(some, modes), len(modes.maps)
+        modes = _settle(samples, width, labels)
+        score, size = bic(samples, modes), len(modes.maps)
         if size in candidates and candidates[size][0] <= score:
             return False
         candidates[size] = score, modes
@@ -96,19 +114,21 @@ def find_modes(
 
     failures = 0
     with progress_bar(None, "Separating modes") as bar:
-        for count in counts[-1:] if exactly else counts:
+        for count in sorted(labellings.keys() & counts) or [most]:
             failures = 0 if improves(labellings[count]) else failures + 1
             bar.update()
             if failures >= _PATIENCE and leader()[0] < near:
                 break
+    # Few rows afford few cells, which may all straddle a boundary. So fold modes, and relabel by residual.
+    while len(samples) < _AMPLE * width:
+        best = leader()[1]
+        folded = len(best.maps) < counts[-1] and improves(_fold_worst(samples, best))
+        if not folded and not improves(compact(best.costs(samples).argmin(axis=0))):
+            break
     # One early, wrong merge of cells leaves a mode in pieces, which can now be joined.
-    while not exactly and len(leader()[1].maps) > 2 and improves(_join_most_alike(some, leader()[1])):
+    while not exactly and len(leader()[1].maps) > 1 and improves(_join_most_alike(samples, leader()[1])):
         pass
-    best = leader()[1]
-    best = polish(samples, polish(samples, best))
-    scores = {size: score for size, (score, _) in candidates.items()}
-    centers = grams(samples, best.locate(samples), len(best.maps))[:, 0, :width]
-    return best.take(np.lexsort(np.round(centers[:, 1:] / centers[:, :1], 6).T[::-1])), scores
+    return leader()[1], {size: score for size, (score, _) in candidates.items()}
 
 
 def polish(samples: FloatArray, modes: Modes) -> Modes:
@@ -117,11 +137,24 @@ def polish(samples: FloatArray, modes: Modes) -> Modes:
     return _on_regions(samples, modes, _relabel(samples, modes), _SHARPEST)
 
 
+def _fold_worst(samples: FloatArray, modes: Modes) -> IntArray:
+    """Return the regions' labels, with the worst region halved across the axis along which its residuals bend."""
+    labels, width = modes.locate(samples), modes.maps.shape[1]
+    errors = modes.residuals(samples, labels)
+    totals = np.array([np.bincount(labels, column**2) for column in errors.T])
+    output, worst = np.unravel_index(totals.argmax(), totals.shape)
+    rows = np.flatnonzero(labels == worst)
+    whitened = np.linalg.svd(samples[rows, 1:width] - samples[rows, 1:width].mean(axis=0), False)[0]
+    bends, axes = np.linalg.eigh(whitened.T * errors[rows, output] @ whitened)
+    labels[rows[whitened @ axes[:, np.abs(bends).argmax()] > 0]] = len(modes.maps)
+    return compact(labels)
+
+
 def _join_most_alike(samples: FloatArray, modes: Modes) -> IntArray:
     """Return the regions' labels, with one region given to the other map that fits it best."""
     labels, size = modes.locate(samples), len(modes.maps)
     costs = modes.costs(samples)
-    regrets = np.minimum(costs - costs[labels, np.arange(len(labels))], INLIER**2)
+    regrets = np.minimum(costs - costs[labels, np.arange(len(labels))], _INLIER**2)
     totals = np.array([np.bincount(labels, row, size) for row in regrets]) + np.diag(np.full(size, np.inf))
     taker, giver = divmod(int(totals.argmin()), size)
     return compact(np.where(labels == giver, taker, labels))
@@ -129,42 +162,47 @@ def _join_most_alike(samples: FloatArray, modes: Modes) -> IntArray:
 
 def _within_range(samples: FloatArray) -> FloatArray:
     near = np.abs(samples).max(axis=1) <= _FAR
-    return samples[near] if near.any() else samples
+    return samples.compress(near, axis=0) if near.any() else samples
 
 
-def _fit_maps(samples: FloatArray, width: int, labels: IntArray, separators: FloatArray) -> Modes:
+def _fit_maps(samples: FloatArray, labels: IntArray, separators: FloatArray) -> Modes:
     """Fit each mode to its rows by least squares, leaving out those that it plainly does not explain."""
-    maps, noise = [], []
-    for label in range(len(separators)):
-        rows = kept = samples[labels == label]
-        for _ in range(10):
-            affine = solve_maps((kept.T @ kept)[None], width)[0]
-            errors = np.abs(rows[:, width:] - rows[:, :width] @ affine)
-            # The 80th percentile is 1.28 deviations of Gaussian noise, and ignores a fifth of the rows.
-            level = np.partition(errors, 4 * len(rows) // 5, axis=0)[4 * len(rows) // 5] / 1.28
-            level = np.maximum(level * len(rows) / max(len(rows) - width, 1), _NOISE_FLOOR)
-            inliers = np.all(errors <= INLIER * level, axis=1)
-            if inliers.sum() == len(kept) or inliers.sum() < 2 * width:
-                break
-            kept = rows[inliers]
-        maps.append(affine)
-        noise.append(level)
-    return Modes(np.array(maps), separators, np.array(noise))
+    width, groups = separators.shape[1], group_rows(labels, len(separators))
+    sizes = np.bincount(labels)[:, None]
+    kept = labels
+    for _ in range(10):
+        maps = solve_maps(grams(samples, kept, len(groups)), width)
+        modes = Modes(maps, separators, np.empty((len(groups), maps.shape[2])))
+        errors = np.abs(modes.residuals(samples, labels))
+        for label, rows in enumerate(groups):
+            rank = 4 * len(rows) // 5
+            modes.noise[label] = np.partition(errors.take(rows, axis=0), rank, axis=0)[rank]
+        # The 80th percentile is 1.28 deviations of Gaussian noise, and ignores a fifth of the rows.
+        np.maximum(modes.noise / 1.28 * sizes / np.maximum(sizes - width, 1), _NOISE_FLOOR, out=modes.noise)
+        inliers = np.all(errors <= _INLIER * modes.noise.take(labels, axis=0), axis=1)
+        inliers |= (np.bincount(labels, inliers) < 2 * width)[labels]
+        if np.array_equal(inliers, kept >= 0):
+            break
+        kept = np.where(inliers, labels, -1)
+    return modes
 
 
 def _relabel(samples: FloatArray, modes: Modes) -> IntArray:
     """Label rows by residual and by region. Rows that no mode explains are labelled -1."""
-    chances = log_probabilities(modes.separators, samples[:, : modes.maps.shape[1]])
-    labels = (modes.costs(samples) - np.maximum(chances, -(INLIER**2) / 2)).argmin(axis=0)
-    return np.where(modes.misfits(samples, labels) <= INLIER, labels, -1)
+    chances = probabilities(modes.separators, samples[:, : modes.maps.shape[1]])
+    labels = (modes.costs(samples).T - np.log(np.maximum(chances, np.exp(-(_INLIER**2) / 2)))).argmin(axis=1)
+    return modes.explain(samples, labels)
 
 
 def _settle(samples: FloatArray, width: int, labels: IntArray) -> Modes:
     """Alternate maps, separators and labels, and end with each map fitted on its own region."""
-    modes = _fit_maps(samples, width, labels, np.zeros((int(labels.max()) + 1, width)))
+    sums = grams(samples, labels, int(labels.max()) + 1)[:, 0, :width]
+    centers = sums[:, 1:] / sums[:, :1]
+    nearest_center = np.column_stack([-(centers**2).sum(axis=1) / 2, centers])
+    modes = _fit_maps(samples, labels, _START * len(centers) * nearest_center)
     if len(modes.maps) == 1:
         return modes
-    labels = np.where(modes.misfits(samples, labels) <= INLIER, labels, -1)
+    labels = modes.explain(samples, labels)
     for _ in range(2):
         modes = _on_regions(samples, modes, labels, _BLUNT)
         before, labels = labels, _relabel(samples, modes)
@@ -176,17 +214,17 @@ def _settle(samples: FloatArray, width: int, labels: IntArray) -> Modes:
 def _on_regions(samples: FloatArray, modes: Modes, labels: IntArray, ridge: float) -> Modes:
     """Refit the separators to the labels, then the maps to the regions. Regions with too few rows go."""
     width, separators = modes.maps.shape[1], modes.separators
-    points, labels = samples[labels >= 0, :width], labels[labels >= 0]
+    points, labels = samples[:, :width].compress(labels >= 0, axis=0), labels[labels >= 0]
     for _ in range(3):
         separators = fit_separators(points, labels, separators, ridge)
         # One outlier that happens to lie on a distant mode's map would blunt a whole boundary.
-        plausible = log_probabilities(separators, points)[labels, np.arange(len(labels))] > _STRAY
+        plausible = probabilities(separators, points)[np.arange(len(labels)), labels] > _STRAY
         if plausible.all():
             break
-        points, labels = points[plausible], labels[plausible]
+        points, labels = points.compress(plausible, axis=0), labels[plausible]
     counts = np.bincount((samples[:, :width] @ separators.T).argmax(axis=1), minlength=len(separators))
     separators = separators[counts >= min(2 * width, counts.max())]
-    return _fit_maps(samples, width, (samples[:, :width] @ separators.T).argmax(axis=1), separators)
+    return _fit_maps(samples, (samples[:, :width] @ separators.T).argmax(axis=1), separators)
 
 
 def _deviance(residuals: FloatArray) -> float:
@@ -198,9 +236,20 @@ def _deviance(residuals: FloatArray) -> float:
     return float(len(squares) * np.log(scale).sum() + (_TAIL + 1) * np.log1p(squares / scale / _TAIL).sum())
 
 
-def _bic(samples: FloatArray, modes: Modes) -> float:
+def bic(samples: FloatArray, modes: Modes) -> float:
     """Score predictions from x alone. The penalty grows without bound as the parameters use up the data."""
     parameters = modes.maps.size + modes.separators[1:].size
     spare = len(samples) * modes.maps.shape[2] - parameters
     penalty = parameters * np.log(len(samples)) * (1 + parameters / max(spare, 1e-9))
     return _deviance(modes.residuals(samples, modes.locate(samples))) + float(penalty)
+
+
+@simd_kernel
+def _apply_maps(maps: FloatArray, samples: FloatArray, labels: IntArray, outputs: FloatArray) -> None:
+    for row in range(len(samples)):
+        label = np.uint64(labels[row])
+        for output in range(maps.shape[2]):
+            total = 0.0
+            for i in range(maps.shape[1]):
+                total += samples[row, i] * maps[label, i, output]
+            outputs[row, output] = total

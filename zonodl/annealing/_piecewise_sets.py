@@ -7,8 +7,7 @@ import numpy as np
 from zonodl._core.arrays import FloatArray
 from zonodl.sets import Polytope, Zonotope
 
-from ._piecewise_search import INLIER
-from ._piecewise_stream import Stream, boundary_distances
+from ._piecewise_stream import Stream
 
 _SAFETY = 1.25  # new samples reach a little further than those seen
 _TOUCHING, _ROUNDING = 1e-6, 1e-9  # in standardised units
@@ -40,7 +39,7 @@ def error_sets(stream: Stream, domain: Polytope | None) -> list[Zonotope]:
     depths = _doubt(stream)
     # A row that its region's map does not explain, but another does, lies across a boundary.
     likeliest = modes.costs(samples).argmin(axis=0)
-    crossed = (modes.misfits(samples, located) > INLIER) & (modes.misfits(samples, likeliest) <= INLIER)
+    crossed = (modes.explain(samples, located) < 0) & (modes.explain(samples, likeliest) >= 0)
     owners = np.where(crossed, likeliest, located)
     errors = modes.residuals(samples, owners)
     noises = []
@@ -66,7 +65,7 @@ def _doubt(stream: Stream) -> FloatArray:
     """Return how far into region i the true boundary with j may lie: past the few samples nearest to it."""
     samples = stream.memory()
     located = stream.modes.locate(samples)
-    distances = boundary_distances(stream.modes, samples, located)
+    distances = stream.modes.margins(samples, located)
     depths = np.zeros((distances.shape[1], distances.shape[1]))
     for mode in np.unique(located):
         gaps = np.sort(distances[located == mode], axis=0)

@@ -2,13 +2,15 @@
 
 import numpy as np
 
-from zonodl._core.arrays import BoolArray, FloatArray, IntArray
-from zonodl._core.blas import serial_blas
+from zonodl._core.arrays import BoolArray, FloatArray
 
+from ._base import all_or_nothing
 from ._piecewise_cells import grams
-from ._piecewise_search import INLIER, Modes, find_modes, polish, solve_maps
+from ._piecewise_search import Modes, polish, solve_maps
+from ._piecewise_units import identify, without_copies
 
 _RETIRED_PER_MODE = 4
+_YOUNG = 32  # rows for each parameter of a map, below which searches stay frequent
 _ALARM = 4  # unexpected misfits, for each parameter of a map, that bring a review forward
 
 
@@ -21,9 +23,10 @@ class Stream:
 
     modes: Modes
     reviewed: Modes  # as the last review left them
+    moments: FloatArray  # of the rows that each mode explains
     scores: dict[int, float]
     patience: int  # rows until the next review
-    surprise: float
+    surprise: float  # misfits in excess of the share that is tolerated
     tolerated: float
 
     def __init__(
@@ -44,7 +47,8 @@ class Stream:
         self.origin, self.units = np.zeros(rows.shape[1]), np.ones(rows.shape[1])
         self.retired = np.empty((0, rows.shape[1], rows.shape[1]))
         self.alarm = _ALARM * width
-        self._search(rows)
+        self.due = 0  # the count of rows from which a review is a search
+        self._search(rows, 1)
 
     def standardize(self, rows: FloatArray) -> FloatArray:
         """Convert rows, which may lack y, to the units of the modes."""
@@ -57,65 +61,65 @@ class Stream:
     def learn(self, rows: FloatArray) -> None:
         """Take rows in order. How they are cut into calls changes nothing but rounding."""
         while len(rows):
-            samples = self.standardize(rows[: self.patience])
-            labels = self._explained(samples)
-            # Misfits beyond the share seen so far add up, until they bring the review forward.
-            climbs = np.cumsum((labels < 0) - self.tolerated)
-            surprise = climbs - np.minimum(np.minimum.accumulate(climbs), -self.surprise)
-            alarms = np.flatnonzero(surprise > self.alarm)
-            count = int(alarms[0]) + 1 if len(alarms) else len(samples)
-            taken, rows = rows[:count].copy(), rows[count:]
-            self.chunks.append(taken)
-            self.lower = np.minimum(self.lower, taken.min(axis=0))
-            self.upper = np.maximum(self.upper, taken.max(axis=0))
-            self.seen, self.patience, self.surprise = (
-                self.seen + count,
-                self.patience - count,
-                surprise[count - 1],
-            )
-            if len(alarms) or not self.patience:
-                self._review(alarmed=len(alarms) > 0)
-            else:
-                self.moments += grams(samples[:count], labels[:count], len(self.moments))
-                self._solve()
+            rows = rows[self._take(rows[: self.patience]) :]
 
-    def _explained(self, samples: FloatArray) -> IntArray:
-        """Return each row's region, or -1 where that region's map, as of the last review, does not fit."""
-        labels = self.reviewed.locate(samples)
-        return np.where(self.reviewed.misfits(samples, labels) <= INLIER, labels, -1)
+    @all_or_nothing
+    def _take(self, rows: FloatArray) -> int:
+        """Learn from rows until a review is due, and return how many."""
+        samples = self.standardize(rows)
+        labels = self.reviewed.explain(samples)
+        # Misfits beyond the share seen so far add up, until they bring the review forward.
+        climbs = np.cumsum((labels < 0) - self.tolerated)
+        surprise = climbs - np.minimum(np.minimum.accumulate(climbs), -self.surprise)
+        alarms = np.flatnonzero(surprise > self.alarm)
+        count = int(alarms[0]) + 1 if len(alarms) else len(rows)
+        taken = rows[:count].copy()
+        self.lower = np.minimum(self.lower, taken.min(axis=0))
+        self.upper = np.maximum(self.upper, taken.max(axis=0))
+        self.seen += count
+        self.patience -= count
+        self.surprise = surprise[count - 1]
+        if len(alarms) or not self.patience:
+            self.chunks = [*self.chunks, taken]  # a new list, so that Ctrl-C can restore the old one
+            self._review(alarmed=len(alarms) > 0)
+        else:
+            self.moments = self.moments + grams(samples, labels, len(self.moments))
+            self._solve()
+            self.chunks.append(taken)
+        return count
 
     def _solve(self) -> None:
         self.modes = Modes(
             solve_maps(self.moments, self.width), self.reviewed.separators, self.reviewed.noise
         )
 
-    def _search(self, rows: FloatArray) -> None:
-        """Identify the modes afresh, in the units of these rows."""
-        origin, units = _origin_and_units(rows)
-        samples = (rows - origin) / units
-        with serial_blas():
-            modes, self.scores = find_modes(
-                samples, self.width, self.max_modes, self.rng, exactly=self.exactly
-            )
+    def _search(self, rows: FloatArray, fewest: int) -> None:
+        """Identify the modes afresh, in the units of these rows, climbing from ``fewest`` of them."""
+        counts = range(self.max_modes if self.exactly else fewest, self.max_modes + 1)
+        origin, units, modes, self.scores = identify(rows, self.width, counts, self.rng, exactly=self.exactly)
         change = np.diag(self.units / units)
         change[:, 0] += (self.origin - origin) / units
         self.retired = change @ self.retired @ change.T
-        self.origin, self.units, self.searched = origin, units, self.seen
+        self.origin, self.units = origin, units
         self._adopt(modes, rows)
 
     def _review(self, *, alarmed: bool) -> None:
-        """Search if the data has surprised us or grown by a quarter; otherwise only move the boundaries."""
-        rows = self._thin()
+        """Search if the data has surprised us or grown enough; otherwise only move the boundaries."""
+        rows, count = self._thin(), len(self.modes.maps)
         # Alarms that a search fails to silence must not come ever faster.
         self.alarm = 2 * self.alarm if alarmed else _ALARM * self.width
-        if alarmed or self.forget or self.seen >= self.searched + self.searched // 4:
-            self._search(rows)
+        if self.forget:
+            self._search(rows, 1)
+        elif alarmed or self.seen >= self.due:
+            self._search(rows, max(count - 1, 1))
+            steady = len(self.modes.maps) == count and self.seen >= _YOUNG * self.width * count
+            self.due = self.seen + (self.seen if steady and not alarmed else self.seen // 4)
         else:
-            self._adopt(polish(self.standardize(rows), self.reviewed), rows)
+            self._adopt(polish(self.standardize(without_copies(rows)), self.reviewed), rows)
 
     def _adopt(self, modes: Modes, rows: FloatArray) -> None:
         self.reviewed, self.chunks, samples = modes, [rows], self.standardize(rows)
-        labels = self._explained(samples)
+        labels = self.reviewed.explain(samples)
         self.moments = grams(samples, labels, len(modes.maps))
         self._inherit()
         self._solve()
@@ -145,7 +149,7 @@ class Stream:
         if self.forget or len(rows) <= self.capacity:
             return rows[-self.capacity :]
         samples = self.standardize(rows)
-        dropped, labels = ~self._telling(samples), self._explained(samples)
+        dropped, labels = ~self._telling(samples), self.reviewed.explain(samples)
         retired = grams(samples[dropped], labels[dropped], len(self.moments))
         self.retired = np.concatenate([self.retired, retired[retired[:, 0, 0] > 0]])
         return np.asarray(rows[~dropped])
@@ -155,32 +159,9 @@ class Stream:
         modes, labels = self.reviewed, self.reviewed.locate(samples)
         keys = self.rng.exponential(size=len(samples)) * np.bincount(labels)[labels]
         if len(modes.maps) > 1:
-            keys[
-                np.argsort(boundary_distances(modes, samples, labels).min(axis=1))[: self.capacity // 4]
-            ] = -1
+            margins = modes.margins(samples, labels).min(axis=1)
+            keys[np.argsort(margins)[: self.capacity // 4]] = -1
         keys[np.argsort(-modes.misfits(samples, labels))[: self.capacity // 16]] = -1
         kept = np.zeros(len(samples), dtype=np.bool_)
         kept[np.argsort(keys)[: self.capacity]] = True
         return kept
-
-
-def _origin_and_units(rows: FloatArray) -> tuple[FloatArray, FloatArray]:
-    """Return each column's mean and deviation, with its most extreme hundredths pulled in."""
-
-    def varies(values: FloatArray) -> BoolArray:
-        return np.asarray(np.ptp(values, axis=0) > 1e-14 * np.abs(values).max(axis=0))
-
-    ordered, tail = np.sort(rows, axis=0), min((len(rows) + 80) // 100, len(rows) // 2)
-    clipped = np.clip(ordered, ordered[tail], ordered[-1 - tail])
-    clipped = np.where(varies(clipped), clipped, ordered)
-    origin, units = clipped.mean(axis=0), np.where(varies(clipped), clipped.std(axis=0), np.abs(rows[0]))
-    origin[0], units[units == 0] = 0, 1
-    return origin, units
-
-
-def boundary_distances(modes: Modes, samples: FloatArray, labels: IntArray) -> FloatArray:
-    """Return each row's distance from the plane between its region and each other, of shape (n, n_modes)."""
-    scores, slopes = samples[:, : modes.maps.shape[1]] @ modes.separators.T, modes.separators[:, 1:]
-    gaps = np.take_along_axis(scores, labels[:, None], axis=1) - scores
-    norms = np.linalg.norm(slopes[:, None] - slopes, axis=2)[labels]
-    return np.asarray(np.divide(gaps, norms, out=np.full_like(gaps, np.inf), where=norms > 0))

@@ -1,0 +1,77 @@
+"""Identification on rows ``(1, x, y)`` in the user's units: which rows to search, and in what units."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from zonodl._core.arrays import BoolArray, FloatArray
+from zonodl._core.blas import serial_blas
+
+from ._piecewise_cells import distinct_rows, grams
+from ._piecewise_search import Modes, bic, find_modes, polish
+
+_SEARCHED = 4000  # rows, unless they are wide
+_FEW = 8  # rows for each column
+
+
+class Identified(NamedTuple):
+    """Modes of ``(rows - origin) / units``, and the BIC of each count that was tried."""
+
+    origin: FloatArray
+    units: FloatArray
+    modes: Modes
+    scores: dict[int, float]
+
+
+def identify(
+    rows: FloatArray, width: int, counts: range, rng: np.random.Generator, *, exactly: bool
+) -> Identified:
+    """Search a sample of the rows for modes, refit those to all rows, and sort them by their mean x."""
+    rows = without_copies(rows)
+    limit = max(_SEARCHED, 200 * rows.shape[1])
+
+    def draw(pool: FloatArray, size: int) -> FloatArray:
+        return pool if len(pool) <= size else rng.choice(pool, size, replace=False)
+
+    def search(some: FloatArray, origin: FloatArray, units: FloatArray) -> Identified:
+        samples = (rows - origin) / units
+        with serial_blas():
+            modes, scores = find_modes((some - origin) / units, width, counts, rng, exactly=exactly)
+            modes = polish(samples, polish(samples, modes))
+        sums = grams(samples, modes.explain(samples), len(modes.maps))[:, 0, :width]
+        centers = np.round(sums[:, 1:] / np.maximum(sums[:, :1], 1), 6)
+        return Identified(origin, units, modes.take(np.lexsort(centers.T[::-1])), scores)
+
+    def score(found: Identified) -> float:
+        change_of_units = 2 * len(rows) * float(np.log(found.units[width:]).sum())
+        return bic((rows - found.origin) / found.units, found.modes) + change_of_units
+
+    first = search(draw(rows, limit), *_origin_and_units(rows))
+    if len(rows) <= limit:
+        return first
+    missed = first.modes.explain((rows - first.origin) / first.units) < 0
+    if missed.sum() < _FEW * width:
+        return first
+    # An even draw overlooks rare modes, and the short excursions of a plant that mostly idles.
+    some = np.vstack([draw(rows[missed], limit // 2), draw(rows[~missed], limit // 2)])
+    return min(first, search(some, *_origin_and_units(some)), key=score)
+
+
+def without_copies(rows: FloatArray) -> FloatArray:
+    """Keep one copy of each row, or shared noise would pass for a mode. Data on a few levels keeps all."""
+    distinct = distinct_rows(rows)
+    return rows[distinct] if len(distinct) >= _FEW * rows.shape[1] else rows
+
+
+def _origin_and_units(rows: FloatArray) -> tuple[FloatArray, FloatArray]:
+    """Return each column's mean and deviation, with its most extreme hundredths pulled in."""
+
+    def varies(values: FloatArray) -> BoolArray:
+        return np.asarray(np.ptp(values, axis=0) > 1e-14 * np.abs(values).max(axis=0))
+
+    ordered, tail = np.sort(rows, axis=0), min((len(rows) + 80) // 100, len(rows) // 2)
+    clipped = np.clip(ordered, ordered[tail], ordered[-1 - tail])
+    clipped = np.where(varies(clipped), clipped, ordered)
+    origin, units = clipped.mean(axis=0), np.where(varies(clipped), clipped.std(axis=0), np.abs(rows[0]))
+    origin[0], units[units == 0] = 0, 1
+    return origin, units
