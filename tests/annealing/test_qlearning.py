@@ -67,6 +67,33 @@ def test_values_on_a_small_grid_equal_value_iteration():
     np.testing.assert_allclose([learner.q_values(state) for state in ice], exact[ice], atol=0.01)
 
 
+@pytest.mark.parametrize("seed", [0, 5])
+def test_it_finds_the_path_along_the_cliff(seed):
+    env = gym.make("CliffWalking-v1", max_episode_steps=200)
+    assert mean_return(QLearner(random_state=seed).learn(env, 10_000), env, 1) == -13
+
+
+@pytest.mark.parametrize(
+    ("space", "best"),
+    [(gym.spaces.MultiBinary(2), [1, 0]), (gym.spaces.MultiDiscrete([3, 2], start=[-1, 5]), [1, 5])],
+)
+def test_actions_with_several_components(space, best):
+    class Bandit(Corridor):
+        action_space = space
+
+        def step(self, action):
+            assert space.contains(action)
+            return self.observe(0), action @ [1, -1], True, False, {}
+
+    assert QLearner(max_cells=2).learn(Bandit(), 500).act([0.5, 3]).tolist() == best
+
+
+def test_wide_discrete_observations_keep_their_order():
+    space = gym.spaces.Tuple([gym.spaces.Discrete(1500), gym.spaces.MultiDiscrete([9, 9])])
+    env = gym.wrappers.TransformObservation(Corridor(), lambda x: (int(1000 * x[0]), np.array([1, 2])), space)
+    assert mean_return(QLearner(max_cells=12).learn(env, 3000), env, 20) > -4.5
+
+
 def test_a_time_limit_does_not_end_the_future():
     class Treadmill(Corridor):
         def step(self, action):
@@ -123,6 +150,8 @@ def test_bad_input_is_named():
         QLearner().learn(gym.make("Pendulum-v1"), 10)
     with pytest.raises(TypeError, match=r"gymnasium\.make"):
         QLearner().learn("CartPole-v1", 10)
+    with pytest.raises(TypeError, match="single environment"):
+        QLearner().learn(gym.make_vec("CartPole-v1", 2), 10)
     with pytest.raises(ValueError, match="NaN"):
         QLearner().learn(Corridor(unit=np.nan), 10)
     with pytest.raises(ValueError, match="reward"):

@@ -1,24 +1,23 @@
 """Q-learning on a partition that anneals towards the temporal-difference error."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal, Self
 
 import numpy as np
 from sklearn.exceptions import NotFittedError
 
-from zonodl._core.arrays import FloatArray, as_count, as_vector
+from zonodl._core.arrays import FloatArray, as_count
 from zonodl._core.blas import serial_blas
-from zonodl._core.errors import LimitError
-from zonodl._core.extras import require
 from zonodl._core.progress import progress_bar
 
 from ._base import RandomStateLike, as_generator, as_share
 from ._codebook import Codebook
-from ._qlearning_values import GAP, MAX_SLOPES, ActionValues, Replay, Transitions
+from ._piecewise_cells import distinct_rows
+from ._qlearning_spaces import Spaces
+from ._qlearning_values import GAP, ActionValues, Replay, Transitions
 from ._schedule import Annealer
 
-MAX_OBSERVATION_SIZE = 1024
 _ROUND_STEPS = (500, 10_000)  # a round adds a quarter to the experience, within these bounds
 _TRIAL_SHARE = 0.3
 _LONGEST_REPEAT = 100
@@ -127,8 +126,9 @@ class QLearner:
         self.split_on, self.random_state = split_on, random_state
         self.history_: list[Round] = []
         self._rng = as_generator(random_state)
-        self._spaces: _Spaces | None = None
+        self._spaces: Spaces | None = None
         self._latest: ActionValues | None = None
+        self._hopeful: ActionValues | None = None  # leads to the entries of a table that are untried
         self._policy: ActionValues | None = None
         self._origin = self._units = np.empty(0)  # of the codebook's coordinates
         self._reward_range = (0.0, 0.0)
@@ -140,11 +140,11 @@ class QLearner:
         After Ctrl-C, the learner keeps what it knew at the end of the last round.
         """
         left = as_count(steps, "steps")
-        spaces = _Spaces(env)
-        if self._spaces is not None and spaces.signature != self._spaces.signature:
+        spaces = Spaces(env)
+        if self._spaces is not None and not spaces.matches(self._spaces):
             raise ValueError(
-                f"This environment has (observation size, actions, first action) {spaces.signature}, but "
-                f"the learner was trained with {self._spaces.signature}. Start a new QLearner."
+                f"The learner was trained on observations of {self._spaces.size} numbers and on "
+                f"{len(self._spaces.actions)} actions, unlike this environment's. Start a new QLearner."
             )
         if self._spaces is None:
             self._spaces, self._memory = spaces, Transitions.empty(0, spaces.size)
@@ -157,7 +157,7 @@ class QLearner:
                 length = left if left < 2 * length else length
                 greedy = int(_TRIAL_SHARE * length)
                 self._play(env, spaces, length - greedy, exploring=True)
-                size, td_error = self._review(spaces)
+                size, td_error = self._review(len(spaces.actions))
                 trial = self._play(env, spaces, greedy, exploring=False)
                 adopted = self._judge(trial)
                 self.history_.append(Round(done + length, size, td_error, tuple(trial.returns), adopted))
@@ -165,13 +165,16 @@ class QLearner:
                 bar.update(length)
         return self
 
-    def act(self, observation: Any) -> int:
+    def act(self, observation: Any) -> Any:
         """Return the greedy action of the policy that did best in trials."""
         policy, spaces = self._trained()
-        return spaces.first_action + policy.choose(spaces.flatten(observation))
+        return spaces.action(policy.choose(spaces.flatten(observation)))
 
     def q_values(self, observation: Any) -> FloatArray:
-        """Return the estimated discounted return of each action, of shape (n_actions,)."""
+        """Return the estimated discounted return of each action, of shape (n_actions,).
+
+        Actions with several components are in lexicographic order.
+        """
         policy, spaces = self._trained()
         widened = policy.at(policy.locate(spaces.flatten(observation)[None]))[0]
         return np.asarray(widened + GAP * (widened.max() - widened))
@@ -179,53 +182,49 @@ class QLearner:
     @property
     def codevectors_(self) -> FloatArray:
         """The codevectors of the policy in use, in the units of the observations."""
-        policy = self._trained()[0]
-        return policy.codevectors()
+        return self._trained()[0].codevectors()
 
     @property
     def n_cells_(self) -> int:
         """The number of cells of the policy in use."""
         return len(self.codevectors_)
 
-    def _trained(self) -> tuple[ActionValues, "_Spaces"]:
+    def _trained(self) -> tuple[ActionValues, Spaces]:
         if self._policy is None or self._spaces is None:
             raise NotFittedError("This QLearner knows nothing yet; call learn(env, steps) first.")
         return self._policy, self._spaces
 
-    def _play(self, env: Any, spaces: "_Spaces", steps: int, *, exploring: bool) -> _Trial:
+    def _play(self, env: Any, spaces: Spaces, steps: int, *, exploring: bool) -> _Trial:
         """Act from a fresh episode on, and remember what happens."""
-        rng, values = self._rng, None if exploring and self._memory.tell_nothing() else self._latest
+        rng = self._rng
+        values = latest = None if exploring and self._memory.tell_nothing() else self._latest
         fresh = Transitions.empty(steps, spaces.size)
         before, actions, rewards, discounts, after = vars(fresh).values()
-        chances, random_actions = rng.random(steps).tolist(), rng.integers(spaces.n_actions, size=steps)
+        chances, random_actions = rng.random(steps).tolist(), rng.integers(len(spaces.actions), size=steps)
         returns, state = [], None
         total, chance, curiosity, repeats, action = 0.0, 0.0, 0.0, 0, 0
         for step in range(steps):
             if state is None:
                 state = spaces.flatten(env.reset()[0])
                 total, repeats = 0.0, 0
-                if exploring and values is not None:
-                    # While actions are untried (in a table, even one), whole episodes take them in turn.
-                    untried = float(np.mean(values.tries == 0))
-                    wander = rng.random() < min(0.8, 20 * untried + 0.5 * (values.tabular and untried > 0))
-                    curiosity = math.inf if wander else 1.0
-                    chance = 0.0 if wander else self.exploration * 50 ** -rng.random()
+                if exploring and latest is not None:
+                    values, chance, curiosity = self._manner(latest)
             if repeats:
                 repeats -= 1
             elif values is None or chances[step] < chance:
                 # Heavy-tailed repeats reach states that independent random actions never would.
-                action, repeats = (
-                    int(random_actions[step]),
-                    int(1 / max(rng.random(), 1 / _LONGEST_REPEAT)) - 1,
-                )
+                action = int(random_actions[step])
+                repeats = int(1 / max(rng.random(), 1 / _LONGEST_REPEAT)) - 1
             else:
                 action = values.choose(state, curiosity)
-            observation, reward, terminated, truncated, _ = env.step(spaces.first_action + action)
+            observation, reward, terminated, truncated, _ = env.step(spaces.action(action))
             if not math.isfinite(reward):
                 raise ValueError(f"The environment gave the reward {reward}; rewards must be finite.")
             before[step], actions[step], rewards[step] = state, action, reward
             after[step] = state = spaces.flatten(observation)
             discounts[step] = 0.0 if terminated else self.discount  # a time limit does not end the future
+            if values is not None and values is self._hopeful:  # or it would keep leading to the same place
+                values.revise(before[step], action, rewards[step], discounts[step], state)
             total += float(reward)
             if terminated or truncated:
                 returns.append(total)
@@ -235,7 +234,16 @@ class QLearner:
         self._reward_range = float(rewards.min(initial=low)), float(rewards.max(initial=high))
         return _Trial(returns or [total], bool(returns), steps)
 
-    def _review(self, spaces: "_Spaces") -> tuple[int, float]:
+    def _manner(self, values: ActionValues) -> tuple[ActionValues, float, float]:
+        """Draw how an episode explores: the values it follows, its chance of a random run, and its curiosity."""
+        rng, untried = self._rng, float(np.mean(values.tries == 0))
+        if self._hopeful is not None and rng.random() < 0.5:
+            values = self._hopeful
+        elif rng.random() < min(0.8, 20 * untried):  # a whole episode takes each cell's actions in turn
+            return values, 0.0, math.inf
+        return values, self.exploration * 50 ** -rng.random(), 1.0
+
+    def _review(self, n_actions: int) -> tuple[int, float]:
         """Thin the memory, move the cells and refit the values. Return the cell count and the old error."""
         memory, old, rng = self._memory, self._latest, self._rng
         bounds = self._reward_range[0] / (1 - self.discount), self._reward_range[1] / (1 - self.discount)
@@ -244,14 +252,18 @@ class QLearner:
         else:
             replay = Replay(old, memory, bounds)
             targets, errors = replay.targets()
-            groups = replay.before.cells[:, 0] * spaces.n_actions + memory.actions
+            groups = replay.before.cells[:, 0] * n_actions + memory.actions
             kept = np.argsort(rng.exponential(size=len(memory)) * np.bincount(groups)[groups])[: self.memory]
             kept = kept[np.argsort(groups[kept], kind="stable")]  # neighbours share cache lines in the replay
             memory, targets, errors = memory[kept], targets[kept], errors[kept]
 
-        values = self._partition(memory.before, np.abs(errors), spaces.n_actions)
+        values = self._partition(memory.before, np.abs(errors), n_actions)
         Replay(values, memory, bounds).fit(targets)
-        self._memory, self._latest = memory, values
+        hopeful = None
+        if values.tabular and not values.tries.all():
+            hopeful = replace(values)
+            Replay(hopeful, memory, bounds).fit(targets, hopeful=True)
+        self._memory, self._latest, self._hopeful = memory, values, hopeful
         return len(values.centers), float(np.abs(errors).mean())
 
     def _partition(self, states: FloatArray, errors: FloatArray, n_actions: int) -> ActionValues:
@@ -260,8 +272,7 @@ class QLearner:
         spread = np.where(np.ptp(states, axis=0) > 0, states.std(axis=0), np.inf)  # ignores what is constant
         points = (states - mean) / spread
 
-        fingerprints = (points * self._rng.random(len(mean))).sum(axis=1)
-        distinct = np.unique(fingerprints, return_index=True)[1]
+        distinct = distinct_rows(states)
         if len(distinct) <= min(self.max_cells, len(points) // 2):
             # A few recurring states: at zero temperature each has its own cell, and Q is a table.
             book = Codebook(len(mean))
@@ -289,43 +300,3 @@ class QLearner:
             return False
         self._policy, self._record = self._latest, trial
         return True
-
-
-class _Spaces:
-    """How an environment's observations become vectors, and its actions indices."""
-
-    def __init__(self, env: Any) -> None:
-        spaces = require("gymnasium", "rl").spaces
-        if not hasattr(env, "action_space"):
-            raise TypeError(f"env is {env!r:.60}; give an environment, such as gymnasium.make(name).")
-        if not isinstance(env.action_space, spaces.Discrete):
-            raise ValueError(
-                f"The action space is {env.action_space}, and Q-learning needs a Discrete one. "
-                "gymnasium.wrappers.TransformAction can map a few indices to other actions."
-            )
-        self.n_actions, self.first_action = int(env.action_space.n), int(env.action_space.start)
-        space = env.observation_space
-        discrete = isinstance(space, spaces.Discrete)
-        self._states = range(space.start, space.start + space.n) if discrete else None
-        numbered = discrete and space.n > MAX_SLOPES
-        self._space = None if numbered or isinstance(space, spaces.Box) else space
-        self.size = 1 if numbered else int(spaces.flatdim(space))
-        if self.size > MAX_OBSERVATION_SIZE:
-            raise LimitError(
-                f"Observations hold {self.size:,} numbers; the limit is {MAX_OBSERVATION_SIZE:,}."
-            )
-        self.signature = self.size, self.n_actions, self.first_action
-
-    def flatten(self, observation: Any) -> FloatArray:
-        if self._states is not None and (np.ndim(observation) or int(observation) not in self._states):
-            raise ValueError(f"The observation {observation!r:.60} is not in {self._states}.")
-        if self._space is not None:
-            try:
-                observation = require("gymnasium", "rl").spaces.flatten(self._space, observation)
-            except (IndexError, KeyError, TypeError, ValueError):
-                raise ValueError(f"The observation {observation!r:.60} is not in {self._space}.") from None
-        vector = np.array(observation, dtype=np.float64).ravel()
-        if len(vector) != self.size or not math.isfinite(vector.dot(vector)):
-            as_vector(vector, "The observation", self.size)
-            raise ValueError("The observation is too large to square; rescale it.")
-        return vector

@@ -65,6 +65,13 @@ class ActionValues:
             self.table, self.mean, self.spread, self.coefficients, self.tries, observation, curiosity
         )
 
+    def revise(
+        self, before: FloatArray, action: int, reward: float, discount: float, after: FloatArray
+    ) -> None:
+        """Set one entry of a table to what a single step showed."""
+        here, there = self.locate(np.array([before, after])).cells[:, 0]
+        self.coefficients[here, action] = reward + discount * self.coefficients[there].max()
+
 
 @dataclass(frozen=True)
 class Transitions:
@@ -114,8 +121,11 @@ class Replay:
         targets = memory.rewards + memory.discounts * future - GAP * regrets
         return targets, targets - taken
 
-    def fit(self, targets: FloatArray) -> None:
-        """Alternate ridge regression on the targets with new targets, starting from those given."""
+    def fit(self, targets: FloatArray, *, hopeful: bool = False) -> None:
+        """Alternate ridge regression on the targets with new targets, starting from those given.
+
+        A ``hopeful`` fit gives untried actions the highest return there could be, so it leads towards them.
+        """
         shape, actions = self.values.coefficients.shape, self.memory.actions
         self.values.tries[self.before.cells[:, 0], actions] = 1
         grams = np.zeros((*shape, shape[2]))
@@ -127,7 +137,7 @@ class Replay:
         ridge = variance * (_RIDGE * counts + 1) * np.eye(shape[2])
         ridge[..., -1, -1] = 1e-12
         # One imagined observation pulls each action towards the model of all, which covers untried ones.
-        prior = pooled / counts * (1e-3 if self.values.tabular else 1)
+        prior = pooled / counts * (1e-6 if self.values.tabular else 1)
         own = np.linalg.inv(grams + prior + ridge)
         shared = own @ prior @ np.linalg.inv(pooled + ridge)
         for sweep in range(_SWEEPS):
@@ -135,6 +145,8 @@ class Replay:
             _add_moments(*self.before, actions, self.targets()[0] if sweep else targets, sums)
             totals = sums.sum(axis=1, keepdims=True)
             self.values.coefficients = (own @ sums[..., None] + shared @ totals[..., None])[..., 0]
+            if hopeful:
+                self.values.coefficients[self.values.tries == 0, -1] = self.bounds[1]
 
 
 @kernel
