@@ -72,6 +72,17 @@ def test_joint_is_the_brute_force_optimum(data):
     assert (placement.history[-1], placement.guarantee) == (pytest.approx(best), "exact")
 
 
+@pytest.mark.parametrize("seed", range(12))
+def test_joint_search_and_program_agree(seed):
+    rng = np.random.default_rng(seed)
+    means, count = rng.integers(-3, 4, (rng.integers(2, 14), 9)), 1 + seed % 4
+    rules = {"require": [4][: seed % 3], "forbid": [1], "distances": LINE, "min_spacing": 1 + seed % 2}
+    rules |= {"costs": rng.integers(1, 4, 9), "budget": 2 * count + 2, "noise_floor": 1, "method": "joint"}
+    found = [place_sensors(means, range(len(means)), count, solver=s, **rules) for s in (None, "HIGHS")]
+    assert found[0].history[-1] == pytest.approx(found[1].history[-1])
+    assert len(set(found[0].sensors)) == count
+
+
 def test_separation_is_near_the_best_set_under_the_exact_posterior(data):
     plant, residuals, labels, healthy = data
     fresh = plant.faulty(40)[0]

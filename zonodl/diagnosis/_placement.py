@@ -11,7 +11,8 @@ from numpy.typing import ArrayLike
 
 from .._core.arrays import FloatArray, IntArray, as_count, as_matrix, as_vector
 from .._core.errors import LimitError
-from ._rules import PlacementRules, as_columns, as_distances, joint_problem
+from ._joint import joint_search
+from ._rules import PlacementRules, as_columns, as_distances
 from ._signatures import Noise, by_fault, fault_means, number_faults
 
 if TYPE_CHECKING:
@@ -104,7 +105,7 @@ def place_sensors(
     constraints : callable, optional
         Takes the boolean CVXPY vector of chosen columns, and returns constraints on it.
     solver : str, optional
-        Solve each step as :func:`step_problem` with this solver, even where sorting would do.
+        Solve :func:`step_problem` or :func:`joint_problem` with this solver, even where a search would do.
 
     Returns
     -------
@@ -149,7 +150,8 @@ def place_sensors(
         order, history, converged = separation_search(R, faults, noise, rules)
         guarantee = "local"
     elif method == "joint":
-        order, history = _joint(pair_separations(R, faults, healthy=quiet, noise_floor=noise_floor), rules)
+        separations = pair_separations(R, faults, healthy=quiet, noise_floor=noise_floor)
+        order, history = joint_search(separations, rules)
         guarantee = "exact"
     elif method == "projection":
         span = _Span(R)
@@ -322,22 +324,3 @@ class _Span:
             return np.asarray(projected)
         remoteness = np.maximum(distances[:, chosen].sum(axis=1) / apart.mean(), 1e-6)
         return np.asarray(projected + weight * self.energies.mean() / remoteness)
-
-
-def _joint(separations: FloatArray, rules: PlacementRules) -> tuple[list[int], list[float]]:
-    if not len(separations):
-        raise ValueError(
-            "No two faults differ by as much as the noise, so there is no separation to maximise."
-        )
-    # No set does better than the weakest pair's best sensors. Capping at that keeps the optimum, tightens
-    # the relaxation and brings all coefficients to one scale.
-    bound = np.sort(separations, axis=1)[:, -rules.n_sensors :].sum(axis=1).min()
-    problem = joint_problem(np.minimum(separations / bound, 1) * 1000, rules)
-    rules.solve(problem)
-    selected = np.flatnonzero(np.asarray(problem.var_dict["selected"].value) > 0.5).tolist()
-    rest = [column for column in selected if column not in rules.required]
-    order = list(rules.required)
-    while rest:
-        order.append(max(rest, key=lambda k: separations[:, [*order, k]].sum(axis=1).min()))
-        rest.remove(order[-1])
-    return order, separations[:, order].cumsum(axis=1).min(axis=0).tolist()
