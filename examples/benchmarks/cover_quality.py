@@ -123,6 +123,7 @@ def scaling():
         ("plane: 70 facets", polygon_on_ellipse(70, 100), 6, COMPASS, ()),
         ("plane: 8 zonotopes, 5 obstacles", square, 8, None, scattered(5, 2)),
         ("plane: 50 obstacles", square, 8, None, scattered(50, 2)),
+        ("plane: 80 zonotopes, 50 obstacles", square, 80, None, scattered(50, 2)),
         ("3-D: 8 zonotopes, 15 facets", polytope, 8, None, ()),
         ("3-D: 150 facets", random_polytope(3, 150, 10), 8, None, ()),
         ("3-D: 8 zonotopes, 5 obstacles", cube, 8, None, scattered(5, 3)),

@@ -76,6 +76,15 @@ def test_oracle_agrees_with_the_program(pentagon, compass, homogeneous):
     assert pentagon <= explicit.set
 
 
+@pytest.mark.parametrize(("dim", "count"), [(2, 200), (3, 40)])
+def test_a_zonotope_is_found_among_many_directions(dim, count):
+    generators = np.random.default_rng(0).normal(size=(dim, count))
+    Z = zd.Zonotope(np.arange(dim), generators[:, : dim + 2])
+    outer = zd.enclose(Z.vertices(), generators).set
+    assert outer.volume() == pytest.approx(Z.volume(), rel=1e-6)
+    assert max(gauge(outer, point) for point in Z.vertices()[:4]) <= 1 + 1e-9
+
+
 def test_constraints(pentagon):
     result = zd.enclose(pentagon, np.eye(2), constraints=lambda Z: [Z.center == 0])
     np.testing.assert_allclose(result.set.generators, np.diag([8, 6]), atol=1e-6)

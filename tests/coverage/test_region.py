@@ -71,6 +71,15 @@ def test_long_thin_corridors():
     )
 
 
+def test_the_clearings_among_many_obstacles_are_found():
+    # Posts stand on a grid, but for three clearings of 3 by 3 posts. A square of side 3.4 fits in each.
+    places = {(x, y) for x in range(13) for y in range(13)}
+    places -= {(x + i, y + j) for x, y in [(2, 3), (9, 2), (7, 9)] for i in (-1, 0, 1) for j in (-1, 0, 1)}
+    posts = shapely.union_all([shapely.box(x - 0.3, y - 0.3, x + 0.3, y + 0.3) for x, y in places])
+    result = zd.cover(shapely.box(0, 0, 12, 12).difference(posts), 3, effort=0.3)
+    assert result.set.volume() >= 0.995 * 3 * 3.4**2
+
+
 def test_obstacles_in_space_are_avoided():
     blocks = [
         zd.Zonotope(center, 0.4 * rotation(3, seed)) for seed, center in enumerate([[1, 1, 1], [2, 2, 1.5]])

@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike
 from zonodl._core.arrays import BoolArray, FloatArray, as_count
 from zonodl._core.errors import InfeasibleError, LimitError, SolverError
 from zonodl._core.lp import LinearOracle
+from zonodl._core.lp_solve import highs
 from zonodl.sets import Zonotope
 
 from ._facets import facet_pairs, facets, own_gradient
@@ -31,6 +32,10 @@ if TYPE_CHECKING:
 MAX_LISTED_PAIRS = 20_000  # past this many pairs of facets, inclusion is posed by generator coordinates
 _STARTS = 12
 _ROUNDS = 50
+_ORACLE_WORK = (
+    5e5  # pairs of facets times scales squared: the oracle first solves two programs for each scale
+)
+_CUTS = 64  # rows added at a time
 
 
 @dataclass(frozen=True)
@@ -178,8 +183,11 @@ def enclose(
     for G in options:
         used = np.asarray(G.any(axis=0))
         family = Family.along((body.inverse @ G[:, used]).T, homogeneous=homogeneous)
-        if explicit or facet_pairs(family.dim, family.n_generators) > MAX_LISTED_PAIRS:
+        pairs = facet_pairs(family.dim, family.n_generators)
+        if explicit or pairs > MAX_LISTED_PAIRS:
             cheapest, starts = _by_program(body, G, family, constraints, solver), min(starts, 3)
+        elif pairs * len(family.groups) ** 2 > _ORACLE_WORK:
+            cheapest, starts = _by_cuts(body, family), min(starts, 6)
         else:
             cheapest = _by_oracle(body, family)
         with suppress(InfeasibleError):  # other directions may suit the constraints
@@ -264,6 +272,26 @@ def _by_oracle(body: Body, family: Family) -> Cheapest:
     def cheapest(prices: FloatArray) -> Layout:
         point = oracle.maximize(-np.concatenate([np.zeros(dim), prices])[None])[1][0]
         return rows.ensure(point[:dim], np.maximum(point[dim:], 0))
+
+    return cheapest
+
+
+def _by_cuts(body: Body, family: Family) -> Cheapest:
+    """The same program for many facets. An optimum touches few, so rows are posed only once they are broken."""
+    dim, rows = family.dim, _Inclusion(body, family)
+    A, posed = np.hstack([rows.normals, rows.reaches]), np.zeros(len(rows.support), dtype=np.bool_)
+    bounds = [(None, None)] * dim + [(0, None)] * len(family.groups)
+    posed[:: 1 + len(A) // _CUTS] = True
+
+    def cheapest(prices: FloatArray) -> Layout:
+        while True:
+            cost = np.concatenate([np.zeros(dim), prices])
+            point = highs(cost, A_ub=-A[posed], b_ub=-rows.support[posed], bounds=bounds).x
+            slack = A @ point - rows.support
+            if not len(broken := np.flatnonzero((slack < -1e-9) & ~posed)):
+                posed[slack > 0.01] = False
+                return rows.ensure(point[:dim], np.maximum(point[dim:], 0))
+            posed[broken[np.argsort(slack[broken])[:: 1 + len(broken) // _CUTS]]] = True
 
     return cheapest
 
