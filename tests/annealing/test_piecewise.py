@@ -202,6 +202,13 @@ def test_a_plant_that_mostly_idles(jitter):
     np.testing.assert_allclose(parameters(model), THETA, atol=0.1)
 
 
+def test_a_stream_that_wakes_after_idling():
+    (X, y), rng = three_modes(1500, 5), np.random.default_rng(2)
+    idle = rng.normal(0, 1e-3, (20_000, 2))
+    outputs = idle @ THETA[1, :2] + THETA[1, 2] + rng.uniform(-0.2, 0.2, len(idle))
+    assert PiecewiseAffineRegressor().partial_fit(idle, outputs).partial_fit(X, y).score(X, y) > 0.98
+
+
 def test_a_rare_mode_is_found_and_as_many_glitches_are_not():
     rng = np.random.default_rng(18)
     x = rng.uniform(0, 1, (10_000, 1))

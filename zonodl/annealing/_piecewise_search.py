@@ -21,7 +21,7 @@ _TAIL = 4.0  # degrees of freedom of the Student-t likelihood that compares mode
 _BLUNT, _SHARP, _SHARPEST = 1e-3, 1e-6, 1e-8  # ridges on the separators
 _START = 4.0  # the sharpness of the first separators, for each mode
 _STRAY = 0.007  # a label with a lower probability is ignored
-_FAR = 50.0  # deviations beyond which a value is a glitch, whose leverage no fit could resist
+FAR = 50.0  # deviations beyond which a value is a glitch, whose leverage no fit could resist
 _AMPLE = 150  # rows for each parameter of a map
 _PATIENCE = 2  # counts of modes tried past the best so far
 
@@ -161,7 +161,7 @@ def _join_most_alike(samples: FloatArray, modes: Modes) -> IntArray:
 
 
 def _within_range(samples: FloatArray) -> FloatArray:
-    near = np.abs(samples).max(axis=1) <= _FAR
+    near = np.abs(samples).max(axis=1) <= FAR
     return samples.compress(near, axis=0) if near.any() else samples
 
 

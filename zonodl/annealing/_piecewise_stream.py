@@ -47,6 +47,7 @@ class Stream:
         self.origin, self.units = np.zeros(rows.shape[1]), np.ones(rows.shape[1])
         self.retired = np.empty((0, rows.shape[1], rows.shape[1]))
         self.alarm = _ALARM * width
+        self.alarmed_at = 0
         self.due = 0  # the count of rows from which a review is a search
         self._search(rows, 1)
 
@@ -108,6 +109,7 @@ class Stream:
         rows, count = self._thin(), len(self.modes.maps)
         # Alarms that a search fails to silence must not come ever faster.
         self.alarm = 2 * self.alarm if alarmed else _ALARM * self.width
+        self.alarmed_at = self.seen if alarmed else self.alarmed_at
         if self.forget:
             self._search(rows, 1)
         elif alarmed or self.seen >= self.due:
@@ -123,7 +125,8 @@ class Stream:
         self.moments = grams(samples, labels, len(modes.maps))
         self._inherit()
         self._solve()
-        self.patience = int(np.clip(self.seen // 4, 1, max(self.capacity // 2, 1)))
+        calm = max(self.seen - self.alarmed_at, 4 * self.alarm)  # new boundaries are soon outdated
+        self.patience = max(min(self.seen // 4, calm, self.capacity // 2), 1)
         self.surprise, self.tolerated = 0.0, 2 * float(np.mean(labels < 0)) + 0.01
 
     def _inherit(self) -> None:

@@ -8,7 +8,7 @@ from zonodl._core.arrays import BoolArray, FloatArray
 from zonodl._core.blas import serial_blas
 
 from ._piecewise_cells import distinct_rows, grams
-from ._piecewise_search import Modes, bic, find_modes, polish
+from ._piecewise_search import FAR, Modes, bic, find_modes, polish
 
 _SEARCHED = 4000  # rows, unless they are wide
 _FEW = 8  # rows for each column
@@ -47,12 +47,11 @@ def identify(
         return bic((rows - found.origin) / found.units, found.modes) + change_of_units
 
     first = search(draw(rows, limit), *_origin_and_units(rows))
-    if len(rows) <= limit:
+    samples = (rows - first.origin) / first.units
+    missed = first.modes.explain(samples) < 0
+    if missed.sum() < _FEW * width or (len(rows) <= limit and np.abs(samples).max() <= FAR):
         return first
-    missed = first.modes.explain((rows - first.origin) / first.units) < 0
-    if missed.sum() < _FEW * width:
-        return first
-    # An even draw overlooks rare modes, and the short excursions of a plant that mostly idles.
+    # An even draw overlooks rare modes, and the excursions of a plant that mostly idles pass for glitches.
     some = np.vstack([draw(rows[missed], limit // 2), draw(rows[~missed], limit // 2)])
     return min(first, search(some, *_origin_and_units(some)), key=score)
 

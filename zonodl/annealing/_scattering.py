@@ -22,7 +22,7 @@ from ._scattering_filters import ComplexArray, Grid, Wavelet, local_average, mor
 
 MAX_PATHS = 100_000
 _CACHE_POINTS = 2**15  # values filtered in one call, so that the work stays in the cache
-_BLOCK_POINTS = 2**14  # input values that a thread takes at a time
+_BLOCK_POINTS = 2**15  # input values that a thread takes at a time
 _LAST_HARMONICS = 2  # after two spatial wavelets, higher ones mostly measure the pixel grid
 _SIGNAL_POINTS, _IMAGE_SIDE = 512, 32  # the fewest samples behind a global average
 _FAINTEST = 1e-8  # contrast, relative to the largest value, below which ratios would measure rounding error
