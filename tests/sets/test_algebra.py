@@ -164,3 +164,24 @@ def test_a_far_zonotope_fits_in_itself_at_one_place(brute):
         rng = np.random.default_rng(seed)
         Z, point = zd.Zonotope(np.zeros(3), rng.normal(size=(3, 4))), 1e6 * rng.normal(size=(1, 3))
         brute.assert_same((zd.Polytope.from_vertices(point) + Z - Z).vertices(), point)
+
+
+def test_scattered_union_agrees_with_its_members():
+    rng = np.random.default_rng(0)
+    lower = rng.integers(0, 9, (2, 12, 2))
+    S, T = (zd.Union([zd.Box(corner, corner + 1).to_polytope() for corner in side]) for side in lower)
+    points = rng.integers(-2, 22, (200, 2)) / 2  # many lie where squares only touch
+    np.testing.assert_array_equal((S & T).contains(points), S.contains(points) & T.contains(points))
+    gaps = points[:, None] - points[:, None].clip(lower[0], lower[0] + 1)
+    np.testing.assert_allclose(S.distance(points), np.linalg.norm(gaps, axis=2).min(axis=1), atol=1e-12)
+    cells = [set(map(tuple, side)) for side in lower]
+    assert S.difference(T).volume() == pytest.approx(len(cells[0] - cells[1]))
+
+
+def test_to_constrained_keeps_the_set():
+    triangle = zd.Polytope.from_vertices([[0, 0], [2, 0], [0, 1]])
+    for region in (SQUARE, triangle, zd.Polytope(triangle.A, triangle.b), zd.Box([1, 1], [0, 0])):
+        assert isinstance(region.to_constrained(), zd.ConstrainedZonotope)
+        assert region.to_constrained() == region
+    with pytest.raises(ValueError, match="unbounded"):
+        zd.Polytope([[1, 0]], [1]).to_constrained()

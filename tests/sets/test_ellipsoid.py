@@ -61,7 +61,7 @@ def test_inclusion_is_exact_at_tangency():
 
 
 def test_inexact_operations_name_the_alternatives():
-    for operation in (DISC.vertices, lambda: DISC + DISC, lambda: DISC & zd.Box([0, 0], [1, 1])):
+    for operation in (DISC.vertices, (DISC + DISC).volume, lambda: DISC & zd.Box([0, 0], [1, 1])):
         with pytest.raises(TypeError, match="outer_polytope"):
             operation()
     directions = [[1, 0], [0, 1], [-1, 0], [0, -1]]

@@ -3,6 +3,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import scipy.io
 from scipy import sparse
 from scipy.io import loadmat, savemat
 
@@ -117,3 +118,15 @@ def test_nothing_is_unpickled(tmp_path):
     np.savez(tmp_path / "P.npz", vertices=np.array([[0, 0], None], dtype=object))
     with pytest.raises(ValueError, match="allow_pickle"):
         zd.load(tmp_path / "P.npz")
+
+
+def test_matlab_objects_are_named_or_passed_over(tmp_path):
+    written_by_matlab = Path(scipy.io.__file__).parent / "matlab/tests/data/parabola.mat"
+    if not written_by_matlab.exists():
+        pytest.skip("this SciPy has no test data")
+    with pytest.raises(ValueError, match="MATLAB object"):
+        zd.load(written_by_matlab)
+    path, content = tmp_path / "workspace.mat", written_by_matlab.read_bytes()
+    scipy.io.savemat(path, {"lb": [0, 0], "ub": [1, 2]})
+    path.write_bytes(content + path.read_bytes()[128:])  # variables follow a header of this length
+    assert zd.load(path) == zd.Box([0, 0], [1, 2])

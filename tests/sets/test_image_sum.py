@@ -52,3 +52,40 @@ def test_bad_parts_are_refused():
         ImageSum([0, 0], [(np.eye(2), zd.Box([0, 0], [1, 1]))])
     with pytest.raises(ValueError, match="bounded"):
         ImageSum([0], [([[[1]]], zd.Box([0], [np.inf]))])
+
+
+@pytest.mark.parametrize("n", [2, 3, 5])
+def test_box_plus_ball_is_everything_near_the_box(n):
+    box, ball = zd.Box(-np.ones(n), 1), zd.Ellipsoid(np.zeros(n), np.eye(n) / 4)
+    total, points = box + ball, np.random.default_rng(n).normal(size=(100, n))
+    gaps = np.linalg.norm(points - points.clip(-1, 1), axis=1)
+    np.testing.assert_array_equal(total.contains(points), gaps <= 0.5)
+    np.testing.assert_allclose(total.distance(points[:10]), (gaps[:10] - 0.5).clip(0), atol=1e-9)
+    assert box <= total <= 1.5 * box
+    assert not total <= 1.49 * box
+    assert not 1.4 * box <= total
+
+
+def test_inclusion_of_curved_sums_is_proved_refuted_or_undecided():
+    box, disc = zd.Box([-1, -1], [1, 1]), zd.Ellipsoid([0, 0], np.eye(2))
+    rounded = box + disc
+    assert 1.99 * disc <= rounded <= 2.42 * disc
+    assert not 2.01 * disc <= rounded
+    assert not rounded <= 2.4 * disc
+    with pytest.raises(zd.UndecidedError, match="too close"):
+        assert disc + disc <= 2 * disc
+    estimate = rounded.estimate_volume()
+    assert abs(estimate.log_volume - np.log(12 + np.pi)) <= 2 * estimate.error
+    assert len((rounded | box).plot().patches) >= 2
+
+
+def test_product_of_a_disc_and_a_segment_is_a_cylinder():
+    cylinder = zd.Ellipsoid([1, 0], np.eye(2)).cartesian_product(zd.Box(0, 3))
+    assert cylinder.contains([[1.7, 0.7, 3], [1.8, 0.7, 1], [1, 0, 3.1]]).tolist() == [True, False, False]
+
+
+@pytest.mark.parametrize("suffix", ["json", "npz", "mat"])
+def test_union_of_sums_survives_a_file(tmp_path, suffix):
+    region = zd.Ellipsoid([0, 0], np.eye(2)) + (zd.Box([0, 0], [1, 1]) | zd.Box([3, -1], [4, 0]))
+    zd.save(region, tmp_path / f"sum.{suffix}")
+    np.testing.assert_allclose(zd.load(tmp_path / f"sum.{suffix}").support(np.eye(2)), [5, 2])

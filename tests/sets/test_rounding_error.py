@@ -6,6 +6,7 @@ import pickle
 import numpy as np
 import pytest
 from scipy.spatial import ConvexHull, HalfspaceIntersection
+from scipy.stats import special_ortho_group
 
 import zonodl as zd
 
@@ -205,3 +206,62 @@ def test_slivers_too_long_for_an_lp_from_their_corner(seed, volume):
     order = random.permutation(len(A))
     tilted = A * random.lognormal(size=A.shape) ** (np.abs(A) < 1e-2)
     assert zd.Polytope(tilted[order], SLIVER[order, -1]).volume() == pytest.approx(volume, rel=1e-6)
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_walls_that_meet_far_away_do_not_blur_nearby_points(seed):
+    rng = np.random.default_rng(seed)
+    lean, turn = 10 ** -rng.uniform(10, 13), np.linalg.qr(rng.normal(size=(3, 3)))[0]
+    A = np.column_stack([rng.normal(size=(12, 2)), -lean * rng.random(12)]) @ turn
+    b, points = rng.uniform(1, 2, 12) + A @ np.full(3, 30), 30 + cloud(3) / 3
+    P = zd.Polytope(A, b)
+    assert P.affine_dim() == 3
+    np.testing.assert_array_equal(P.contains(points), (points @ A.T <= b).all(axis=1))
+
+
+@pytest.mark.parametrize("distance", [0, 1e6])
+@pytest.mark.parametrize(
+    "A",
+    [
+        [[-3.5e-17, 7.7e-17, -1.3e-17, -1], [1, 2, -1, 0]],
+        [[-1.4e-16, 1], [-1.5e-16, -2], [1, -2], [2, -2]],  # this strip closes at -1e16
+    ],
+)
+def test_noise_for_zero_does_not_widen_the_other_rows(A, distance):
+    A = np.array(A)
+    points, b = cloud(A.shape[1]) + distance, 1 + A.sum(axis=1) * distance
+    np.testing.assert_array_equal(zd.Polytope(A, b).contains(points), (points @ A.T <= b).all(axis=1))
+
+
+@pytest.mark.parametrize("huge", [1e12, 1e20, 1e30])
+def test_a_huge_number_for_no_bound_leaves_the_other_side_sharp(huge):
+    box = zd.Box([0, -1], [huge, 1])
+    for region in (box, box.to_polytope()):
+        assert region.contains([[0, 0], [-1e-3, 0], [huge, 1]]).tolist() == [True, False, True]
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_squeezed_flat_cone_stays_near_its_vertices(seed):
+    A = np.array([[2, -1], [1, 0], [-1, 0], [0, 1], [0, -1], [-2, 0]])
+    rows = np.block([[A, -A], [np.zeros((2, 2)), np.array([[1, 2], [-1, 2]])]])
+    P = zd.Polytope(rows @ np.kron(np.eye(2), squeeze(seed, 2)[1]), [0, 0, 0, 1, 0, 1, 2, 0])
+    assert P.affine_dim() == 3
+    assert np.abs(P.chebyshev_ball().center).max() < 1e6
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_section_along_an_edge_of_a_distant_hull(seed):
+    rng = np.random.default_rng(seed)
+    turn, shift = np.linalg.qr(rng.normal(size=(3, 3)))[0], 1e6 * rng.normal(size=3)
+    hull = zd.Polytope.from_vertices(np.vstack([np.zeros(3), 2 * np.eye(3)]) @ turn.T + shift)
+    np.testing.assert_allclose(hull.preimage(turn[:, :1], shift).vertices(), [[0], [2]], atol=1e-7)
+
+
+def test_sharp_corner_of_a_distant_polytope_survives_a_round_trip():
+    random = np.random.default_rng(1649)
+    random.integers(2, 5)
+    shift, hull = 1e6 * random.normal(size=4), ConvexHull(random.integers(-3, 4, (9, 4)))
+    A = hull.equations[:, :-1] @ special_ortho_group.rvs(4, random_state=872).T
+    P = zd.Polytope(A, A @ shift - hull.equations[:, -1])
+    assert zd.Polytope.from_vertices(P.vertices()) == P
+    assert not P + 1e-6 * A[0] <= P

@@ -40,3 +40,8 @@ def test_markov_chains_reach_the_uniform_law():
 def test_volume_estimate_of_a_polytope():
     estimate = zd.Polytope([*-np.eye(4), np.ones(4)], [0, 0, 0, 0, 1]).estimate_volume(rtol=0.03)
     assert abs(estimate.log_volume + np.log(24)) <= 2 * estimate.error <= 0.06
+
+
+def test_too_many_points_are_refused_at_once():
+    with pytest.raises(zd.LimitError, match="125,000,000"):
+        zd.Box([0, 0], [1, 1]).sample(10**11)

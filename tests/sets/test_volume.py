@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from scipy.stats import special_ortho_group
 
+import zonodl as zd
 from zonodl import LimitError
 from zonodl.sets._volume import log_zonotope_volume, volume_shares, zonotope_volume
 from zonodl.sets._volume_estimate import estimate_volume, sampled_volume_shares
@@ -128,7 +129,7 @@ def test_error_bar_holds_the_volume_nineteen_times_in_twenty(make):
 @pytest.mark.parametrize("rtol", [0, -1, math.nan])
 def test_estimate_needs_a_positive_tolerance(rtol):
     with pytest.raises(ValueError, match="rtol"):
-        estimate_volume(np.eye(3), rtol=rtol)
+        zd.Zonotope(np.zeros(3), np.eye(3)).estimate_volume(rtol=rtol)
 
 
 @pytest.mark.parametrize("length", [1e-3, 1e-5])

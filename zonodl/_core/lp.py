@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from copy import copy
+from dataclasses import replace
+
 import numpy as np
 
 from zonodl._core import lp_solve
@@ -40,11 +43,34 @@ class LinearOracle:
         local = self.rounded
         return local is None or (not local.lines.size and local.is_bounded)
 
+    @property
+    def affine_dim(self) -> int:
+        """The dimension of the affine hull, and -1 for the empty set."""
+        local = self.rounded
+        return -1 if local is None else local.basis.shape[1] + local.lines.shape[1]
+
     def extended(self, A: FloatArray, b: FloatArray) -> LinearOracle:
         """Return the oracle of the set with more rows, which come last."""
         local = self.rounded
         solid = local is not None and local.basis.shape[1] == self.A.shape[1] and self.is_bounded
         return LinearOracle(np.vstack([self.A, A]), np.concatenate([self.b, b]), local if solid else None)
+
+    def minimal(self) -> LinearOracle:
+        """Return the oracle of the :meth:`needed_rows`. The set is the same, so its coordinates carry over."""
+        local, needed = self.rounded, self.needed_rows()
+        if local is None or needed.all():
+            return self
+        oracle, kept = copy(self), needed[local.rows]
+        oracle.A, oracle.b = self.A[needed], self.b[needed]
+        oracle.rounded = replace(
+            local,
+            At=np.ascontiguousarray(local.At[:, kept]),
+            offsets=local.offsets[kept],
+            norms=local.norms[kept],
+            rows=needed.cumsum()[local.rows[kept]] - 1,
+            tight=local.tight[needed],
+        )
+        return oracle
 
     def maximize(self, directions: FloatArray) -> tuple[FloatArray, FloatArray]:
         """Return the maximum of each row of ``directions`` and a point that attains it.

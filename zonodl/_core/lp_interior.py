@@ -3,6 +3,7 @@
 import numpy as np
 
 from zonodl._core.arrays import BoolArray, FloatArray
+from zonodl._core.errors import SolverError
 from zonodl._core.lp_scaling import FLATNESS, ROUNDING, clean_product, row_norms
 from zonodl._core.lp_solve import DeepestPoint, deepest_point
 
@@ -11,6 +12,11 @@ def rounding_errors(A: FloatArray, b: FloatArray, point: FloatArray, extent: Flo
     """Return what rounding may add to ``A @ x - b`` for ``x`` within ``extent`` of ``point``."""
     errors: FloatArray = np.abs(A) @ (ROUNDING * np.abs(point) + FLATNESS * extent) + ROUNDING * np.abs(b)
     return errors
+
+
+def slack_blur(A: FloatArray, b: FloatArray, x: FloatArray) -> float:
+    """Return the largest share of an interior point's slack that rounding error may take."""
+    return float((rounding_errors(A, b, x, np.zeros(len(x))) / (b - A @ x)).max())
 
 
 def parallel_angle(A: FloatArray, b: FloatArray, x: FloatArray) -> float:
@@ -37,10 +43,20 @@ def lean_angle(A: FloatArray, basis: FloatArray, norms: FloatArray) -> float:
     return min(float((row_norms(np.abs(A) @ np.abs(basis)) / norms).max()) * ROUNDING, 1e-6)
 
 
-def _deep_point(A: FloatArray, b: FloatArray, cap: float, noise: float) -> DeepestPoint:
+def _deep_point(A: FloatArray, b: FloatArray, cap: float, noise: float, blur: float) -> DeepestPoint:
     """Find the deepest point, or a shallower one if that saves a journey down a needle that would cost digits."""
-    deepest = deepest_point(A, b, cap, noise)
-    if deepest.depth > 0 and (journey := np.abs(deepest.point).max()) > 1e4 * cap:
+    try:
+        deepest = deepest_point(A, b, cap, noise)
+    except SolverError:  # the journey is too long for any LP solver
+        if (near := deepest_point(A, b, cap, 1e-7)).depth > 0:
+            return near
+        raise
+    journey = np.abs(deepest.point).max()
+    if 1000 * noise * journey > cap:  # it followed a slope that rounding error may have made
+        near = deepest_point(A, b, cap, 1000 * noise)
+        if near.depth >= -3 * blur - 1000 * noise * np.abs(near.point).max():
+            return near
+    if deepest.depth > 0 and journey > 1e4 * cap:
         for share in (1e-2, 1e-4, 1e-6):
             shallow = deepest_point(A, b, share * deepest.depth, noise)
             if np.abs(shallow.point).max() < 1e-2 * share * journey:
@@ -67,7 +83,7 @@ def find_interior(
         distances, blur = slack / norms, errors / norms
         cap = max(float(np.abs(distances).mean()), 1e6 * float(blur.min())) or 1.0
         y, depth, multipliers = _deep_point(
-            local / norms[:, None], distances - 2 * blur, cap, lean_angle(A, basis, norms)
+            local / norms[:, None], distances - 2 * blur, cap, lean_angle(A, basis, norms), float(blur.max())
         )
         x = x + basis @ y
         conflict = multipliers > max(1e-9, parallel_angle(A, b, x)) * multipliers.max()
@@ -79,7 +95,8 @@ def find_interior(
             continue
         # The multipliers prove the conflict only if they cancel the rows in every column, however small.
         terms = (weights / norms) @ np.abs(local)
-        leftover = np.abs((weights / norms) @ local) > 1e-6 * terms
+        rounding = ROUNDING * (weights / norms) @ np.abs(A) @ np.abs(basis)
+        leftover = np.abs((weights / norms) @ local) > 1e-6 * terms + rounding
         if leftover.any() and attempt < 4:
             basis = basis / np.where(leftover, terms, 1.0)
         elif doubt <= weights @ blur or depth < -1e3 * doubt:

@@ -8,7 +8,7 @@ import numpy as np
 
 from zonodl._core.arrays import BoolArray, FloatArray, IntArray
 from zonodl._core.errors import SolverError
-from zonodl._core.lp_interior import find_interior, lean_angle, parallel_angle, rounding_errors
+from zonodl._core.lp_interior import find_interior, lean_angle, parallel_angle, rounding_errors, slack_blur
 from zonodl._core.lp_scaling import ROUNDING, clean_product, column_scales, restrict, row_norms
 from zonodl._core.lp_simplex import RESOLUTION
 from zonodl._core.lp_solve import axis_extremes, deepest_point, maximize
@@ -79,16 +79,12 @@ def _approach(A: FloatArray, b: FloatArray, local: Rounded, vertex: FloatArray) 
     wanted = wanted.clip(1e-6 * local.offsets, local.offsets)
     if (wanted > 0.02 * local.offsets).all():
         return None
-    points, unbounded = maximize(
-        local.At, local.offsets - wanted, local.At.sum(axis=1)[None], local.resolution
-    )
-    slack = local.offsets - points[0] @ local.At
-    return points[0] if not unbounded[0] and (slack < 0.02 * local.offsets.min()).any() else None
-
-
-def _blur(A: FloatArray, b: FloatArray, x: FloatArray) -> float:
-    """Return the largest share of an interior point's slack that rounding error may take."""
-    return float((rounding_errors(A, b, x, np.zeros(len(x))) / (b - A @ x)).max())
+    with suppress(SolverError):
+        downhill = local.At.sum(axis=1)[None]
+        points, unbounded = maximize(local.At, local.offsets - wanted, downhill, local.resolution)
+        if not unbounded[0] and (local.offsets - points[0] @ local.At < 0.02 * local.offsets.min()).any():
+            return np.asarray(points[0])
+    return None
 
 
 def _leave_corner(A: FloatArray, b: FloatArray, x: FloatArray, basis: FloatArray) -> FloatArray:
@@ -172,7 +168,7 @@ def _round(
         if settled or attempt == 11 or (b - A @ moved <= 0).any():
             break
         outward = np.abs(moved).max() > 100 * np.abs(x).max()
-        if unbounded.any() and outward and _blur(A, b, moved) > max(1e-9, 100 * _blur(A, b, x)):
+        if unbounded.any() and outward and slack_blur(A, b, moved) > max(1e-9, 100 * slack_blur(A, b, x)):
             break  # the middle of a needle is so far away that its rows would blur there
         x = moved
     return rounded, seen
@@ -346,7 +342,12 @@ def _round_in_units(A: FloatArray, b: FloatArray, x: FloatArray, scales: FloatAr
             conflict = found.offsets * found.norms <= rounding_errors(A[rows], b[rows], x, seen)
             if not conflict.any():
                 break
-            needle = needle or replace(found, tight=tight.copy())
+            nearby = np.minimum(seen, 1e6 * np.abs(x).max(initial=1.0))
+            clear = found.offsets * found.norms > 1e3 * rounding_errors(A[rows], b[rows], x, nearby)
+            if clear.all() and not found.is_bounded:
+                break  # however far off its tip is, a cone is solid if some point is clearly inside it
+            if needle is None and slack_blur(A[rows], b[rows], x) < 1:
+                needle = replace(found, tight=tight.copy())
             if not extent.any():  # the set reaches farther than was assumed, so its rows are less exact
                 extent = seen
                 continue

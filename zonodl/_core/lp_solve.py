@@ -150,8 +150,8 @@ def deepest_point(A: FloatArray, b: FloatArray, cap: float, noise: float = 0.0) 
     up, point, status = np.eye(1, n + 1, n), np.empty((1, n + 1)), np.empty(1, np.int64)
     basis, edges, work = _workspace(n + 1, m + 1)
     multipliers = np.zeros(m + 1)
-    for resolution in (2e-14, simplex.RESOLUTION, 2e-11):
-        _maximize(1, At, offsets, up, max(resolution, noise), point, status, basis, edges, work)
+    for coarseness in (1, 50, 1000):
+        _maximize(1, At, offsets, up, coarseness * max(noise, 2e-14), point, status, basis, edges, work)
         if status[0] == simplex.OPTIMAL:
             multipliers[basis[basis >= 0]] = np.maximum(work[2, : n + 1][basis >= 0], 0)
             break

@@ -1,8 +1,9 @@
 """Operations on two sets. Each picks the simplest class that holds the exact answer."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import partial
+from itertools import product, starmap
 from typing import Any
 
 import numpy as np
@@ -27,23 +28,20 @@ from zonodl.sets._elimination import (
 from zonodl.sets._ellipsoid import Ellipsoid
 from zonodl.sets._image_sum import ImageSum
 from zonodl.sets._polytope import Polytope, from_noisy_rows
-from zonodl.sets._union import Union, noise_of, occupied
+from zonodl.sets._union import Union, may_meet, noise_of, occupied
 from zonodl.sets._zonotope import Zonotope
 
 
 def _as_zonotope(region: ConvexSet) -> Zonotope | None:
     if isinstance(region, Box) and region.is_bounded() and not region.is_empty():
         return region.to_zonotope()
-    if isinstance(region, Ellipsoid) and region.affine_dim() <= 1:
+    if isinstance(region, Ellipsoid) and not region.is_curved:
         return Zonotope(region.center, region._frame.basis)
     return region if isinstance(region, Zonotope) else None
 
 
 def as_constrained(region: ConvexSet) -> ConstrainedZonotope:
-    """Return any bounded polyhedral set as a constrained zonotope."""
-    if isinstance(region, ConstrainedZonotope | ImageSum):
-        return region._to_constrained()
-    return (_as_zonotope(region) or region.to_polytope())._to_constrained()
+    return region.to_constrained()
 
 
 def _diagonal(first: FloatArray, second: FloatArray) -> FloatArray:
@@ -52,43 +50,39 @@ def _diagonal(first: FloatArray, second: FloatArray) -> FloatArray:
     )
 
 
-def _pairwise(operation: Callable[[BaseSet, BaseSet], BaseSet], S: BaseSet, T: BaseSet, dim: int) -> Union:
-    results = (operation(first, second) for first in occupied(S) for second in occupied(T))
-    return Union([result for result in results if not result.is_empty()], dim=dim)
+def _pairwise(
+    operation: Callable[[BaseSet, BaseSet], BaseSet], pairs: Iterable[tuple[BaseSet, BaseSet]], dim: int
+) -> Union:
+    return Union([result for result in starmap(operation, pairs) if not result.is_empty()], dim=dim)
 
 
 def _only_point(region: BaseSet) -> FloatArray | None:
     if isinstance(region, ConvexSet) and region.affine_dim() == 0:
-        return region._local_frame().origin
+        return region._frame.origin
     return None
 
 
 def minkowski_sum(S: BaseSet, T: BaseSet) -> BaseSet:
     if not (isinstance(S, ConvexSet) and isinstance(T, ConvexSet)):
-        return _pairwise(minkowski_sum, S, T, S.dim)
+        return _pairwise(minkowski_sum, product(occupied(S), occupied(T)), S.dim)
     if isinstance(S, Box) and isinstance(T, Box):
         return empty_box(S.dim) if S.is_empty() or T.is_empty() else Box(S.lower + T.lower, S.upper + T.upper)
     first, second = _as_zonotope(S), _as_zonotope(T)
     if first and second:
         return Zonotope(first.center + second.center, np.hstack([first.generators, second.generators]))
-    if ImageSum in (type(S), type(T)) and all(part.is_bounded() and not part.is_empty() for part in (S, T)):
-        return ImageSum(np.zeros(S.dim), [(np.eye(S.dim)[None], part) for part in (S, T)])
-    if (
-        ConstrainedZonotope in (type(S), type(T))
-        and Ellipsoid not in (type(S), type(T))
-        and S.is_bounded()
-        and T.is_bounded()
-    ):
-        P, Q = as_constrained(S), as_constrained(T)
-        generators = np.hstack([P.generators, Q.generators])
-        return ConstrainedZonotope(
-            P.center + Q.center, generators, _diagonal(P.A, Q.A), np.concatenate([P.b, Q.b])
-        )
-    if S.is_empty() or T.is_empty():
-        return Polytope.empty(S.dim)
     for one, other in ((S, T), (T, S)):
         if isinstance(one, Ellipsoid) and (point := _only_point(other)) is not None:
             return one._translate(point)
+    kinds, curved = {type(S), type(T)}, S.is_curved or T.is_curved
+    bounded = S.is_bounded() and T.is_bounded()
+    if ConstrainedZonotope in kinds and ImageSum not in kinds and bounded and not curved:
+        P, Q = S.to_constrained(), T.to_constrained()
+        generators = np.hstack([P.generators, Q.generators])
+        return ConstrainedZonotope(P.center + Q.center, generators, _diagonal(P.A, Q.A), np.append(P.b, Q.b))
+    if S.is_empty() or T.is_empty():
+        return Polytope.empty(S.dim)
+    if bounded and (curved or ImageSum in kinds):
+        return ImageSum(np.zeros(S.dim), [(np.eye(S.dim)[None], part) for part in (S, T)])
     return _polytope_sum(*(part.to_polytope() if isinstance(part, Ellipsoid) else part for part in (S, T)))
 
 
@@ -206,12 +200,14 @@ def _erode_union(S: BaseSet, T: BaseSet) -> Union:
 
 def intersection(S: BaseSet, T: BaseSet) -> BaseSet:
     if not (isinstance(S, ConvexSet) and isinstance(T, ConvexSet)):
-        return _pairwise(intersection, S, T, S.dim)
+        ours, theirs = occupied(S), occupied(T)
+        pairs = ((ours[i], theirs[j]) for i, j in np.argwhere(may_meet(ours, theirs)))
+        return _pairwise(intersection, pairs, S.dim)
     if isinstance(S, Box) and isinstance(T, Box):
         return Box(np.maximum(S.lower, T.lower), np.minimum(S.upper, T.upper))
     generated = Zonotope | ConstrainedZonotope | ImageSum
     if isinstance(S, generated) and isinstance(T, generated):
-        first, second = S._to_constrained(), T._to_constrained()
+        first, second = S.to_constrained(), T.to_constrained()
         joined = first._with_equations(np.eye(S.dim), second.center, -second.generators)
         own = np.pad(second.A, ((0, 0), (first.n_generators, 0)))
         return ConstrainedZonotope(
@@ -220,14 +216,14 @@ def intersection(S: BaseSet, T: BaseSet) -> BaseSet:
     for one, other in ((S, T), (T, S)):
         if isinstance(one, generated):
             rows = other.to_polytope()
-            return one._to_constrained()._cut(rows.A, rows.b)
+            return one.to_constrained()._cut(rows.A, rows.b)
     P, Q = S.to_polytope(), T.to_polytope()
     return Polytope(np.vstack([P.A, Q.A]), np.concatenate([P.b, Q.b]))
 
 
 def cartesian_product(S: BaseSet, T: BaseSet) -> BaseSet:
     if not (isinstance(S, ConvexSet) and isinstance(T, ConvexSet)):
-        return _pairwise(cartesian_product, S, T, S.dim + T.dim)
+        return _pairwise(cartesian_product, product(occupied(S), occupied(T)), S.dim + T.dim)
     if isinstance(S, Box) and isinstance(T, Box):
         return Box(np.append(S.lower, T.lower), np.append(S.upper, T.upper))
     first, second = _as_zonotope(S), _as_zonotope(T)
@@ -235,8 +231,11 @@ def cartesian_product(S: BaseSet, T: BaseSet) -> BaseSet:
         return Zonotope(
             np.append(first.center, second.center), _diagonal(first.generators, second.generators)
         )
+    if (S.is_curved or T.is_curved) and S.is_bounded() and T.is_bounded():
+        axes = np.eye(S.dim + T.dim)
+        return minkowski_sum(S._map(axes[:, : S.dim]), T._map(axes[:, S.dim :]))
     if {ConstrainedZonotope, ImageSum} & {type(S), type(T)} and S.is_bounded() and T.is_bounded():
-        Y, Z = as_constrained(S), as_constrained(T)
+        Y, Z = S.to_constrained(), T.to_constrained()
         generators = _diagonal(Y.generators, Z.generators)
         return ConstrainedZonotope(
             np.append(Y.center, Z.center), generators, _diagonal(Y.A, Z.A), np.append(Y.b, Z.b)
@@ -250,5 +249,5 @@ def convex_hull(regions: list[BaseSet]) -> Any:
     if not parts:
         return Polytope.empty(regions[0].dim)
     if len(parts) == 1:
-        return parts[0] if isinstance(parts[0], Ellipsoid) else parts[0].to_polytope()
+        return parts[0] if parts[0].is_curved else parts[0].to_polytope()
     return Polytope.from_vertices(np.vstack([part.vertices() for part in parts]), rays=_rays(parts))

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from importlib import import_module
 from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 import numpy as np
@@ -20,6 +19,7 @@ if TYPE_CHECKING:
     from zonodl.sets._volume_estimate import VolumeEstimate
 
 Seed: TypeAlias = int | np.random.Generator | None
+_MAX_SAMPLED = 250_000_000  # numbers, which take 2 GB
 
 
 class BaseSet(ABC):
@@ -77,6 +77,11 @@ class BaseSet(ABC):
 
     def _support(self, directions: FloatArray) -> FloatArray:
         return self._maximize(directions)[0]
+
+    def _estimate_volume(self, rtol: float, seed: int | None) -> VolumeEstimate:
+        from zonodl.sets._sampling import estimate_volume
+
+        return estimate_volume(self, rtol, seed)
 
     def _scale(self, factor: float) -> Any:
         return self._map(factor * np.eye(self.dim))
@@ -167,7 +172,7 @@ class BaseSet(ABC):
 
         The law is exact, except in many dimensions, where each point ends a Markov chain of its own.
         """
-        count = as_count(n, "n", minimum=0)
+        count = as_count(n, "n", minimum=0, limit=_MAX_SAMPLED // self.dim)
         if self.is_empty() or not self.is_bounded():
             raise ValueError(
                 f"The set is {'empty' if self.is_empty() else 'unbounded'}, so it cannot be sampled."
@@ -177,14 +182,16 @@ class BaseSet(ABC):
     def estimate_volume(self, *, rtol: float = 0.01, seed: int | None = 0) -> VolumeEstimate:
         """Estimate the volume by sampling, for when :meth:`volume` is past its limit.
 
+        A zonotope samples sets of generators, which works at any size. Other sets count random points.
+
         Returns
         -------
         VolumeEstimate
             ``log_volume``, and ``error``: the half-width of its 95% interval, at most ``rtol``.
         """
-        from zonodl.sets._sampling import estimate_volume
-
-        return estimate_volume(self, rtol, seed)
+        if not 0 < rtol < np.inf:
+            raise ValueError(f"rtol is {rtol!r}; give a positive number, such as 0.05 for five percent.")
+        return self._estimate_volume(rtol, seed)
 
     def project(self, dims: int | Sequence[int]) -> Any:
         """Return the shadow of the set on the given coordinates, in the given order. It is exact."""
@@ -264,7 +271,9 @@ class BaseSet(ABC):
 
     def _as_expression(self) -> Any:
         """Hand over to the modelling layer. It sits above this one, and only a CVXPY operand leads here."""
-        return import_module("zonodl.modeling").as_set_expression(self)
+        from zonodl.modeling import as_set_expression
+
+        return as_set_expression(self)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """Restore a pickle or a copy, whose arrays NumPy would leave writeable."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,9 +14,11 @@ from zonodl.sets._arguments import Blur, as_axes, frozen
 from zonodl.sets._convex import Ball, ConvexSet
 from zonodl.sets._frame import Frame, generator_frame, stray
 from zonodl.sets._hull import MAX_FACES, Method, check_method, ordered, too_many_faces
+from zonodl.sets._membership import VAST, own_tolerance
 from zonodl.sets._polytope import Polytope
 
 if TYPE_CHECKING:
+    from zonodl.sets._constrained import ConstrainedZonotope
     from zonodl.sets._zonotope import Zonotope
 
 
@@ -137,7 +140,12 @@ class Box(ConvexSet):
             raise ValueError(f"The box is {'empty' if self.is_empty() else 'unbounded'}, and no zonotope is.")
         return Zonotope(self.center, np.diag(self.upper / 2 - self.lower / 2))
 
-    def _local_frame(self) -> Frame:
+    def to_constrained(self) -> ConstrainedZonotope:
+        """Return a bounded box as a constrained zonotope."""
+        return (self.to_polytope() if self.is_empty() else self.to_zonotope()).to_constrained()
+
+    @cached_property
+    def _frame(self) -> Frame:
         low, high = self._finite_part()
         return generator_frame(self.center, np.diag(high / 2 - low / 2))
 
@@ -156,6 +164,8 @@ class Box(ConvexSet):
         low, high = self._finite_part()
         half = high / 2 - low / 2
         margin = tol * half + 2 * ROUNDING * np.maximum(np.abs(low), np.abs(high))
+        if half.max() > VAST:
+            margin = np.minimum(margin, own_tolerance(points, tol)[:, None])
         margin += stray(half) + blur
         return np.asarray(((points >= self.lower - margin) & (points <= self.upper + margin)).all(axis=1))
 

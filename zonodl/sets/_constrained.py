@@ -14,7 +14,7 @@ from zonodl._core.lp_scaling import FLATNESS, ROUNDING, TOLERANCE, clean_product
 from zonodl.sets import _hull
 from zonodl.sets._arguments import Blur, as_system, frozen
 from zonodl.sets._convex import ConvexSet
-from zonodl.sets._frame import Frame, generator_frame, place
+from zonodl.sets._frame import generator_frame, place
 from zonodl.sets._polytope import Polytope
 from zonodl.sets._zonotope import Zonotope
 
@@ -91,6 +91,10 @@ class ConstrainedZonotope(ConvexSet):
         """Return the same set as a polytope, traced by LPs. Raises LimitError past a million faces."""
         return self._polytope
 
+    def to_constrained(self) -> ConstrainedZonotope:
+        """Return the set itself."""
+        return self
+
     @cached_property
     def _polytope(self) -> Polytope:
         if self.is_empty():
@@ -141,13 +145,6 @@ class ConstrainedZonotope(ConvexSet):
         points = self._farthest(directions)
         return np.einsum("ij,ij->i", directions, points), points
 
-    @cached_property
-    def _frame(self) -> Frame:
-        return _hull.survey(self._farthest, self._noise)[1]
-
-    def _local_frame(self) -> Frame:
-        return self._frame
-
     def _contains(self, points: FloatArray, tol: float, blur: Blur = 0.0) -> BoolArray:
         if self.is_empty():
             return np.zeros(len(points), bool)
@@ -155,9 +152,6 @@ class ConstrainedZonotope(ConvexSet):
         return self._lifted._contains(
             np.pad(points, ((0, 0), pad)), tol, np.pad(np.zeros(self.dim) + blur, pad)
         )
-
-    def _to_constrained(self) -> ConstrainedZonotope:
-        return self
 
     @staticmethod
     def _empty_set(dim: int) -> ConstrainedZonotope:
@@ -168,12 +162,10 @@ class ConstrainedZonotope(ConvexSet):
         """Return a snug parallelotope around a bounded set."""
         if region.is_empty():
             return ConstrainedZonotope._empty_set(region.dim)
-        frame = region._local_frame()
-        points = frame.to_local(region._maximize(np.vstack([frame.inverse, -frame.inverse]))[1])
-        high, low = points[: frame.rank].diagonal(), points[frame.rank :].diagonal()
+        frame, (low, high) = region._frame, region._local_bounds()
         return Zonotope(
             frame.origin + frame.basis @ (high + low) / 2, frame.basis * (high - low) / 2
-        )._to_constrained()
+        ).to_constrained()
 
     def _with_equations(self, rows: FloatArray, values: FloatArray, own: FloatArray) -> ConstrainedZonotope:
         """Add ``rows @ x + own @ eta = values``, where ``eta`` are new coefficients."""

@@ -14,9 +14,10 @@ from zonodl._core.errors import SolverError
 from zonodl._core.lp_scaling import FLATNESS, ROUNDING
 from zonodl.sets._arguments import as_rows
 from zonodl.sets._base import BaseSet
-from zonodl.sets._hull import Method
+from zonodl.sets._hull import Method, survey
 
 if TYPE_CHECKING:
+    from zonodl.sets._constrained import ConstrainedZonotope
     from zonodl.sets._frame import Frame
     from zonodl.sets._polytope import Polytope
 
@@ -35,20 +36,45 @@ class ConvexSet(BaseSet):
     def to_polytope(self) -> Polytope:
         """Return the same set as inequalities. Raises LimitError if there would be too many."""
 
-    @abstractmethod
+    def to_constrained(self) -> ConstrainedZonotope:
+        """Return a bounded polyhedral set as a constrained zonotope. No faces have to be listed for that."""
+        return self.to_polytope().to_constrained()
+
+    @property
+    def is_curved(self) -> bool:
+        """Whether the set is no polyhedron, as a disc is not."""
+        return False
+
+    @cached_property
+    def _frame(self) -> Frame:
+        """Coordinates on the affine hull of a bounded set that is not empty."""
+        return survey(lambda directions: self._maximize(directions)[1], self._noise)[1]
+
     def _local_frame(self) -> Frame:
-        """Return coordinates on the affine hull of a bounded set that is not empty."""
+        return self._frame
+
+    def _local_bounds(self) -> tuple[FloatArray, FloatArray]:
+        """Return the bounds of the set in its frame, which make a snug parallelotope."""
+        frame = self._frame
+        points = frame.to_local(self._maximize(np.vstack([-frame.inverse, frame.inverse]))[1])
+        return points[: frame.rank].diagonal(), points[frame.rank :].diagonal()
+
+    def _inscribed(self) -> Polytope:
+        """Return the hull of support points from all around, which in few dimensions is close to the set."""
+        inverse = self._frame.inverse
+        count = 1000 if len(inverse) <= 4 else 100
+        return self.inner_polytope(np.random.default_rng(0).normal(size=(count, len(inverse))) @ inverse)
 
     @cached_property
     def _noise(self) -> FloatArray:
         """How far the support points of a bounded set that is not empty may be off along each axis."""
-        frame = self._local_frame()
+        frame = self._frame
         noise: FloatArray = 2 * ROUNDING * np.abs(frame.origin) + FLATNESS * frame.extent
         return noise
 
     def affine_dim(self) -> int:
         """Return the dimension of the affine hull: 0 for a point, and -1 for the empty set."""
-        return -1 if self.is_empty() else self._local_frame().rank
+        return -1 if self.is_empty() else self._frame.rank
 
     def volume(self) -> float:
         """Return the exact volume in ``dim`` dimensions: 0 if flat or empty, otherwise inf if unbounded."""
@@ -101,7 +127,8 @@ class ConvexSet(BaseSet):
         """
         from scipy.optimize import nnls
 
-        closest = self._maximize(points - self._local_frame().origin)[1]
+        closest = self._maximize(points - self._frame.origin)[1]
+        rounding = ROUNDING * (np.abs(self._frame.origin) + self._frame.extent) / 4
         corrals = [point[None].copy() for point in closest]
         moving = np.arange(len(points))
         for _ in range(1000 + 50 * self.dim):
@@ -109,10 +136,11 @@ class ConvexSet(BaseSet):
             improved = np.zeros(len(moving), bool)
             for place, i in enumerate(moving):
                 gap, step = points[i] - closest[i], found[place] - closest[i]
-                if gap @ step <= 1e-14 * np.abs(gap) @ np.abs(step):
+                size = np.abs(gap)
+                if gap @ step <= size @ (1e-14 * np.abs(step) + rounding) or (size <= rounding).all():
                     continue
                 corral = np.vstack([corrals[i], found[place]])
-                system = np.vstack([(corral - points[i]).T / np.abs(gap).max(), np.ones(len(corral))])
+                system = np.vstack([(corral - points[i]).T / size.max(), np.ones(len(corral))])
                 weights = nnls(system, np.eye(self.dim + 1)[-1], maxiter=100 * len(corral))[0]
                 move = weights / weights.sum() @ (corral - closest[i])
                 if weights[-1] > 0 and move @ (2 * gap - move) > 0:

@@ -2,27 +2,22 @@
 
 import math
 from collections.abc import Iterator
+from functools import cache
 
 import numpy as np
 
 from zonodl._core.arrays import FloatArray
 from zonodl._core.errors import LimitError
-from zonodl._core.lp import LinearOracle
 from zonodl._core.progress import progress_bar
 from zonodl.sets._base import BaseSet
 from zonodl.sets._convex import ConvexSet
 from zonodl.sets._ellipsoid import Ellipsoid
 from zonodl.sets._frame import point_frame, volume_factor
 from zonodl.sets._polytope import Polytope
-from zonodl.sets._union import Union, noise_of, occupied
+from zonodl.sets._union import Union, bounds_of, may_meet, noise_of, occupied
 
 MAX_PIECES = 10_000
 _ARC_STEPS = 16_384  # an ellipse's polygon of equal area then errs by under 1e-10 on any arc
-
-
-def _dimension(oracle: LinearOracle) -> int:
-    local = oracle.rounded
-    return -1 if local is None else local.basis.shape[1] + local.lines.shape[1]
 
 
 def pieces_outside(region: Polytope, holes: list[Polytope], blur: FloatArray) -> Iterator[Polytope]:
@@ -31,28 +26,26 @@ def pieces_outside(region: Polytope, holes: list[Polytope], blur: FloatArray) ->
     Slivers within the tolerance of the whole region are dropped, so that a cover which is exact but for
     rounding leaves nothing.
     """
-    rows = [hole.minimal() for hole in holes]
     margins = [
         region._oracle.tolerances(hole.A, hole.b) + hole._allowances(0.0) + np.abs(hole.A) @ blur
-        for hole in rows
+        for hole in holes
     ]
-    stack, visited = [(region.minimal()._oracle, 0)], 0
+    stack, visited = [(region._oracle, 0)], 0
     with progress_bar(None, "Cutting pieces") as bar:
         while stack:
             piece, level = stack.pop()
-            if level == len(rows):
-                needed = piece.needed_rows()
-                yield Polytope(piece.A[needed], piece.b[needed])
+            if level == len(holes):
+                yield Polytope._from_oracle(piece.minimal())
                 continue
-            A, b, margin = rows[level].A, rows[level].b, margins[level]
+            A, b, margin = holes[level].A, holes[level].b, margins[level]
             high, low = np.split(piece.maximize(np.vstack([A, -A]))[0], 2)
             cutting = high > b + margin
             A, b, margin = A[cutting], b[cutting], margin[cutting]
             if not cutting.any():
                 continue
-            if (-low[cutting] >= b - margin).any() or _dimension(common := piece.extended(A, b)) < _dimension(
-                piece
-            ):
+            if (-low[cutting] >= b - margin).any() or (
+                common := piece.extended(A, b)
+            ).affine_dim < piece.affine_dim:
                 stack.append((piece, level + 1))
                 continue
             for i in np.flatnonzero(common.needed_rows()[len(piece.b) :]):
@@ -69,16 +62,19 @@ def pieces_outside(region: Polytope, holes: list[Polytope], blur: FloatArray) ->
 
 
 def difference(S: BaseSet, T: BaseSet) -> Union:
-    holes, pieces = [hole.to_polytope() for hole in occupied(T)], []
-    for part in occupied(S):
-        pieces += list(pieces_outside(part.to_polytope(), holes, part._noise + noise_of(T)))
-        holes.append(part.to_polytope())
+    """Cut each part of S by the parts of T, and by the parts before it."""
+    holes, parts, blur = occupied(T), occupied(S), noise_of(T)
+    rows = cache(lambda i: (holes + parts)[i].to_polytope().minimal())
+    pieces: list[Polytope] = []
+    for i, near in enumerate(may_meet(parts, holes + parts), len(holes)):
+        cutters = [rows(j) for j in np.flatnonzero(near[:i]).tolist()]
+        pieces += pieces_outside(rows(i), cutters, parts[i - len(holes)]._noise + blur)
     return Union(pieces, dim=S.dim)
 
 
 def outline(region: ConvexSet, steps: int) -> FloatArray:
     """Return the boundary of a bounded planar set in order. An ellipse gives a polygon of the same area."""
-    if not isinstance(region, Ellipsoid) or region.affine_dim() < 2:
+    if not isinstance(region, Ellipsoid) or not region.is_curved:
         return region.vertices()
     angles, turn = np.linspace(0, 2 * np.pi, steps, endpoint=False), 2 * math.pi / steps
     circle = np.column_stack([np.cos(angles), np.sin(angles)]) * math.sqrt(turn / math.sin(turn))
@@ -101,8 +97,7 @@ def _clusters(parts: list[ConvexSet]) -> list[list[ConvexSet]]:
     """Group the parts so that bounding boxes in different groups do not overlap."""
     from scipy.sparse.csgraph import connected_components
 
-    boxes = [part.bounding_box() for part in parts]
-    lower, upper = np.array([box.lower for box in boxes]), np.array([box.upper for box in boxes])
+    lower, upper = bounds_of(parts)
     overlaps = np.array(
         [((low < upper) & (lower < high)).all(axis=1) for low, high in zip(lower, upper, strict=True)]
     )
@@ -120,7 +115,7 @@ def union_volume(parts: list[ConvexSet]) -> float:
             total += group[0].volume()
         elif group[0].dim == 2:
             total += _planar_area(group)
-        elif group[0].dim > 2 and any(isinstance(part, Ellipsoid) for part in group):
+        elif group[0].dim > 2 and any(part.is_curved for part in group):
             raise TypeError(
                 "An ellipsoid may overlap another member, so there is no exact volume; use estimate_volume()."
             )

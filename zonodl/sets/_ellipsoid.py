@@ -94,6 +94,11 @@ class Ellipsoid(ConvexSet):
         """The dimension of the space that the set lies in."""
         return len(self._center)
 
+    @property
+    def is_curved(self) -> bool:
+        """Whether the set is more than a segment."""
+        return self._frame.rank > 1
+
     def is_empty(self) -> bool:
         """Return False: an ellipsoid holds its centre."""
         return False
@@ -118,11 +123,11 @@ class Ellipsoid(ConvexSet):
 
     def to_polytope(self) -> Polytope:
         """Return a segment or a point as a polytope. Any other ellipsoid is curved, and raises TypeError."""
-        if self._frame.rank > 1:
+        if self.is_curved:
             raise TypeError(
                 "An ellipsoid is curved, so this has no exact answer among polytopes. Replace it by "
-                "outer_polytope(directions) or inner_polytope(directions), or use outer_sum(), inner_sum() or "
-                "outer_intersection() on two ellipsoids."
+                "outer_polytope(directions) or inner_polytope(directions), or use outer_intersection() on two "
+                "ellipsoids."
             )
         half = self._frame.basis.sum(axis=1)
         return Polytope.from_vertices([self.center - half, self.center + half])
@@ -202,9 +207,6 @@ class Ellipsoid(ConvexSet):
         inverse = np.linalg.solve(triangle.T, frame.inverse)
         return Frame(self.center, self._factor @ rotation, inverse, frame.normals, frame.extent, frame.noise)
 
-    def _local_frame(self) -> Frame:
-        return self._frame
-
     def _maximize(self, directions: FloatArray) -> tuple[FloatArray, FloatArray]:
         slopes = directions @ self._factor
         norms = row_norms(slopes)
@@ -239,7 +241,7 @@ class Ellipsoid(ConvexSet):
     def _preimage(self, matrix: FloatArray, offset: FloatArray) -> ConvexSet:
         span = generator_frame(offset, matrix)
         if span.rank < matrix.shape[1]:
-            if self._frame.rank <= 1:
+            if not self.is_curved:
                 return self.to_polytope()._preimage(matrix, offset)
             raise ValueError(
                 "The matrix has dependent columns, so the preimage of an ellipsoid is an unbounded cylinder, which "

@@ -10,7 +10,7 @@ import numpy as np
 
 from zonodl._core.files import PathLike, atomic_write
 from zonodl.sets._base import BaseSet
-from zonodl.sets._records import VERSION, Record, from_record, to_record
+from zonodl.sets._records import MATLAB_OBJECT, VERSION, Record, from_record, to_record
 
 
 def _suffix(path: PathLike) -> str:
@@ -36,12 +36,10 @@ def _for_json(value: Any) -> Any:
 
 
 def _for_npz(record: Record) -> Record:
-    nested = {
-        f"sets/{i}/{key}": value
-        for i, part in enumerate(record.get("sets", []))
-        for key, value in part.items()
-    }
-    return {key: value for key, value in record.items() if key != "sets"} | nested
+    flat = {key: value for key, value in record.items() if key != "sets"}
+    for i, part in enumerate(record.get("sets", [])):
+        flat |= {f"sets/{i}/{key}": value for key, value in _for_npz(part).items()}
+    return flat
 
 
 def _for_mat(record: Record) -> Record:
@@ -86,26 +84,28 @@ def _read_json(file: BinaryIO) -> Any:
     return json.loads(file.read(), object_pairs_hook=_without_repeats)
 
 
-def _read_npz(file: BinaryIO) -> Record:
+def _from_npz(flat: Record) -> Record:
     record: Record = {}
     parts: dict[int, Record] = {}
+    for name, value in flat.items():
+        if nested := re.fullmatch(r"sets/(\d+)/(.+)", name):
+            parts.setdefault(int(nested[1]), {})[nested[2]] = value
+        else:
+            record[name] = value
+    return record | ({"sets": [_from_npz(parts[i]) for i in sorted(parts)]} if parts else {})
+
+
+def _read_npz(file: BinaryIO) -> Record:
     with np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
-        for name in archive:
-            if nested := re.fullmatch(r"sets/(\d+)/(\w+)", name):
-                parts.setdefault(int(nested[1]), {})[nested[2]] = archive[name]
-            else:
-                record[name] = archive[name]
-    return record | ({"sets": [parts[i] for i in sorted(parts)]} if parts else {})
+        return _from_npz(dict(archive))
 
 
 def _from_mat(value: Any) -> Any:
     """Turn structs into dictionaries and cell arrays into lists, leaving the shapes of matrices alone."""
     if isinstance(value, Mapping):
         return {key: _from_mat(item) for key, item in value.items() if not key.startswith("__")}
-    if type(value).__name__ == "MatlabOpaque":
-        raise ValueError(
-            "it holds a MATLAB object; save the object's plain matrices instead, as in A = P.A; b = P.b"
-        )
+    if type(value).__name__ in ("MatlabOpaque", "MatlabFunction"):
+        return MATLAB_OBJECT
     if isinstance(value, np.ndarray) and value.dtype.names:
         structs = [{name: _from_mat(item[name]) for name in value.dtype.names} for item in value.ravel()]
         return structs[0] if len(structs) == 1 else structs
@@ -118,7 +118,7 @@ def _read_mat(file: BinaryIO) -> Any:
     from scipy.io import loadmat
 
     try:
-        return _from_mat(loadmat(file))
+        return _from_mat(loadmat(file, spmatrix=False))
     except NotImplementedError:
         raise ValueError("it is in MATLAB's HDF5 format; save it again with the option -v7") from None
 

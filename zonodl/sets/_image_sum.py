@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,11 +12,11 @@ from zonodl._core.arrays import BoolArray, FloatArray, as_floats, as_vector
 from zonodl._core.errors import LimitError
 from zonodl._core.lp_scaling import FLATNESS, ROUNDING
 from zonodl.sets import _hull
-from zonodl.sets._arguments import Blur, as_axes, frozen
+from zonodl.sets._arguments import Blur, frozen
 from zonodl.sets._constrained import ConstrainedZonotope
 from zonodl.sets._convex import ConvexSet
-from zonodl.sets._ellipsoid import Ellipsoid
-from zonodl.sets._frame import Frame, thickness
+from zonodl.sets._frame import thickness
+from zonodl.sets._membership import satisfies
 from zonodl.sets._polytope import Polytope
 
 _MAX_EQUATION_ENTRIES = 50_000_000
@@ -26,9 +25,9 @@ _MAX_EQUATION_ENTRIES = 50_000_000
 class ImageSum(ConvexSet):
     """The set ``center + M_0 W + M_1 W + ...``, known through its exact support function.
 
-    It is what an invariant or reachable set is when the disturbance is no zonotope. Supports, membership,
-    images, sums, plots, files and constraints work in any dimension. Vertices and the exact volume list the
-    faces, which suits few dimensions.
+    It is what a sum with an ellipsoid is, and an invariant or reachable set when the disturbance is no
+    zonotope. Supports, membership, images, sums, plots, files and constraints work in any dimension.
+    Vertices and the exact volume list the faces, which suits few dimensions.
 
     Parameters
     ----------
@@ -77,7 +76,7 @@ class ImageSum(ConvexSet):
     @property
     def is_curved(self) -> bool:
         """Whether a term is an ellipsoid, so that the set is no polytope."""
-        return any(isinstance(W, Ellipsoid) and W.affine_dim() > 1 for _, W in self._parts)
+        return any(W.is_curved for _, W in self._parts)
 
     def is_empty(self) -> bool:
         """Return False."""
@@ -92,31 +91,18 @@ class ImageSum(ConvexSet):
         self._require_flat_faces()
         return self._polytope
 
-    def plot(self, ax: Any = None, dims: Sequence[int] | None = None, **style: Any) -> Any:
-        """Draw the set as any other. A curved one is drawn through 1,000 points of its shadow's boundary."""
-        if not self.is_curved:
-            return super().plot(ax, dims, **style)
-        spatial = self.dim == 3 if ax is None else ax.name == "3d"
-        axes = as_axes(range(min(self.dim, 2 + spatial)) if dims is None else dims, self.dim)
-        shown = np.eye(self.dim)[axes]
-        inverse = self._map(shown)._frame.inverse
-        directions = np.random.default_rng(0).normal(size=(1000, len(inverse))) @ inverse @ shown
-        points = self._farthest(directions) @ shown.T @ shown
-        return Polytope.from_vertices(points).plot(ax, axes, **style)
-
     def _require_flat_faces(self) -> None:
         if self.is_curved:
             raise TypeError(
-                "A sum of ellipsoids is no polytope; use outer_polytope, inner_polytope or estimate_volume."
+                "A sum with an ellipsoid is no polytope; use outer_polytope, inner_polytope or estimate_volume."
             )
 
-    def _to_constrained(self) -> ConstrainedZonotope:
+    def to_constrained(self) -> ConstrainedZonotope:
+        """Return the same set as a constrained zonotope, with generators and equations for each term."""
         from scipy.linalg import block_diag
 
-        from zonodl.sets._algebra import as_constrained
-
         self._require_flat_faces()
-        parts = [(maps, as_constrained(W)) for maps, W in self._parts]
+        parts = [(maps, W.to_constrained()) for maps, W in self._parts]
         rows, columns = np.sum([len(maps) * np.array(W.A.shape) for maps, W in parts] + [[0, 0]], axis=0)
         if rows * columns > _MAX_EQUATION_ENTRIES:
             raise LimitError(f"{self!r} has too many terms for this operation; use outer_polytope first.")
@@ -138,13 +124,6 @@ class ImageSum(ConvexSet):
         box = self.bounding_box()
         return np.asarray(ROUNDING * np.abs(box.upper) + 10 * FLATNESS * (box.upper - box.lower))
 
-    @cached_property
-    def _frame(self) -> Frame:
-        return _hull.survey(self._farthest, self._noise)[1]
-
-    def _local_frame(self) -> Frame:
-        return self._frame
-
     def _farthest(self, directions: FloatArray) -> FloatArray:
         points = np.tile(self._center, (len(directions), 1))
         for maps, W in self._parts:
@@ -164,10 +143,29 @@ class ImageSum(ConvexSet):
         inside = np.asarray((np.abs((points - frame.origin) @ frame.normals.T) <= allowed).all(axis=1))
         if frame.rank and inside.any():
             slack = tol + 1e-12 + np.linalg.norm(np.abs(frame.inverse) @ (self._noise + blur))
-            local = frame.to_local(points[inside])
-            nearest = self._translate(-frame.origin)._map(frame.inverse)._closest(local)
-            inside[inside] = np.linalg.norm(local - nearest, axis=1) <= slack
+            inside[inside] = self._local._within(frame.to_local(points[inside]), float(slack))
         return inside
+
+    @cached_property
+    def _local(self) -> ImageSum:
+        return self._translate(-self._frame.origin)._map(self._frame.inverse)
+
+    @cached_property
+    def _sandwich(self) -> tuple[FloatArray, FloatArray, FloatArray]:
+        """Unit rows, with the offsets of a polytope inside the set and of one around it."""
+        inner = self._inscribed()
+        return inner.A, inner.b, self._support(inner.A)
+
+    def _within(self, points: FloatArray, distance: float) -> BoolArray:
+        """Tell which points are this near. Of many, only those close to the boundary are projected."""
+        near, unsure = np.zeros(len(points), bool), np.ones(len(points), bool)
+        if self.dim <= 4 and len(points) > 4**self.dim:
+            A, inner, outer = self._sandwich
+            near = satisfies(A, inner, points)
+            unsure = ~near & satisfies(A, outer + distance, points)
+        if unsure.any():
+            near[unsure] = np.linalg.norm(points[unsure] - self._closest(points[unsure]), axis=1) <= distance
+        return near
 
     def _translate(self, shift: FloatArray) -> ImageSum:
         return ImageSum(self._center + shift, self._parts)

@@ -6,9 +6,9 @@ import numpy as np
 
 from zonodl._core.arrays import FloatArray
 from zonodl._core.errors import LimitError, UndecidedError
+from zonodl._core.lp_interior import slack_blur
 from zonodl._core.lp_scaling import TOLERANCE, clean_product, row_norms
 from zonodl._core.lp_solve import highs
-from zonodl.sets._algebra import as_constrained
 from zonodl.sets._base import BaseSet
 from zonodl.sets._box import Box
 from zonodl.sets._constrained import ConstrainedZonotope
@@ -30,8 +30,16 @@ def _some_point(region: ConvexSet) -> FloatArray:
 
 
 def _first_outside(points: FloatArray, inner: ConvexSet, outer: BaseSet) -> FloatArray | None:
-    outside = np.flatnonzero(~outer._contains(points, TOLERANCE, inner._noise))
-    return points[outside[0]].copy() if outside.size else None
+    outside = points[~outer._contains(points, TOLERANCE, inner._noise)]
+    if len(outside) and isinstance(inner, Polytope) and inner._points is None and inner.is_bounded():
+        # A sharp corner magnifies the rounding error of its rows, so it counts only if drawn in by that much.
+        local = inner._oracle.rounded
+        if local is not None and local.rows.size:
+            share = min(slack_blur(inner.A[local.rows], inner.b[local.rows], local.origin), 1e-7)
+            outside = outside[
+                ~outer._contains(outside + share * (local.origin - outside), TOLERANCE, inner._noise)
+            ]
+    return outside[0] if len(outside) else None
 
 
 def _beyond_rows(inner: ConvexSet, outer: ConvexSet, A: FloatArray, b: FloatArray) -> FloatArray | None:
@@ -54,7 +62,7 @@ def _beyond_rows(inner: ConvexSet, outer: ConvexSet, A: FloatArray, b: FloatArra
 def _probe(inner: ConvexSet, outer: BaseSet, inverse: FloatArray) -> FloatArray | None:
     """Look for a witness among support points, each pushed uphill in the norm ``|inverse @ x|``."""
     directions = np.random.default_rng(0).normal(size=(200, len(inverse)))
-    middle = inner._local_frame().origin
+    middle = inner._frame.origin
     for _ in range(6):
         points = inner._maximize(np.vstack([directions, -directions[:1]]) @ inverse)[1][:200]
         if (witness := _first_outside(points, inner, outer)) is not None:
@@ -123,23 +131,34 @@ def _certified(inner: ConstrainedZonotope, outer: ConstrainedZonotope) -> bool:
 
 def _in_polyhedron(inner: ConvexSet, outer: ConvexSet) -> FloatArray | None:
     """Test inclusion in a bounded polytope whose facets are not at hand, cheapest method first."""
-    if (witness := _probe(inner, outer, outer._local_frame().inverse)) is not None:
+    if (witness := _probe(inner, outer, outer._frame.inverse)) is not None:
         return witness
     if isinstance(inner, Polytope) and inner._points is not None:
         return _first_outside(inner._points, inner, outer)
     # A parallelotope around the inner set gives a small program, which often settles it.
-    target = as_constrained(outer)
+    target = outer.to_constrained()
     if _certified(ConstrainedZonotope._around(inner), target):
         return None
-    if not isinstance(inner, Ellipsoid) and _certified(as_constrained(inner), target):
+    if not inner.is_curved and _certified(inner.to_constrained(), target):
         return None
     try:
         rows = outer.to_polytope()
         return _beyond_rows(inner, outer, rows.A, rows.b)
     except LimitError:
-        if isinstance(inner, Ellipsoid):
+        if inner.is_curved:
             raise
     return _first_outside(inner.vertices(), inner, outer)
+
+
+def _between_curved(inner: ConvexSet, outer: ConvexSet) -> FloatArray | None:
+    """Compare with a polytope close inside the outer set, which decides unless the two nearly touch."""
+    rows = outer._inscribed()
+    witness = _beyond_rows(inner, outer, rows.A, rows.b)
+    if witness is None and _beyond_rows(inner, rows, rows.A, rows.b) is not None:
+        raise UndecidedError(
+            f"No point of {inner!r} was found outside {outer!r}, but these curved sets come too close for a proof."
+        )
+    return witness
 
 
 def _has_cheap_rows(region: ConvexSet) -> bool:
@@ -160,8 +179,13 @@ def _in_convex(inner: ConvexSet, outer: ConvexSet) -> FloatArray | None:
     if not inner.is_bounded() and outer.is_bounded():
         box = outer.bounding_box().to_polytope()
         return _beyond_rows(inner, outer, box.A, box.b)
+    if inner.is_curved and outer.is_curved and {type(inner), type(outer)} != {Ellipsoid}:
+        return _between_curved(inner, outer)
     if isinstance(outer, Ellipsoid):
         return _in_ellipsoid(inner, outer)
+    if outer.is_curved:
+        witness = _probe(inner, outer, outer._frame.inverse)
+        return _first_outside(inner.vertices(), inner, outer) if witness is None else witness
     if not _has_cheap_rows(outer):
         return _in_polyhedron(inner, outer)
     rows = outer.to_polytope()
@@ -171,24 +195,28 @@ def _in_convex(inner: ConvexSet, outer: ConvexSet) -> FloatArray | None:
 def _in_union(inner: ConvexSet, outer: Union) -> FloatArray | None:
     parts = occupied(outer)
     for part in parts:
-        with suppress(LimitError):
+        with suppress(LimitError, UndecidedError):
             if _in_convex(inner, part) is None:
                 return None
     rng = np.random.default_rng(0)
     if inner.is_bounded():
-        witness = _probe(inner, outer, inner._local_frame().inverse)
+        witness = _probe(inner, outer, inner._frame.inverse)
         if (
             witness is not None
             or (witness := _first_outside(inner._sample(100, rng), inner, outer)) is not None
         ):
             return witness
-    flat = [part.to_polytope() for part in parts if not _is_curved(part)]
-    curved = [part for part in parts if _is_curved(part)]
+    if inner.is_curved and not isinstance(inner, Ellipsoid):
+        raise UndecidedError(
+            f"No point of {inner!r} was found outside the union, but no one member holds it."
+        )
+    flat = [part.to_polytope().minimal() for part in parts if not part.is_curved]
+    curved = [part for part in parts if part.is_curved]
     region = (
-        ConstrainedZonotope._around(inner)._outer.to_polytope() if _is_curved(inner) else inner.to_polytope()
+        ConstrainedZonotope._around(inner)._outer.to_polytope() if inner.is_curved else inner.to_polytope()
     )
     undecided = False
-    for piece in pieces_outside(region, flat, inner._noise + noise_of(outer)):
+    for piece in pieces_outside(region.minimal(), flat, inner._noise + noise_of(outer)):
         if (
             any(_in_convex(piece, part) is None for part in curved)
             or (local := piece._oracle.rounded) is None
@@ -198,8 +226,8 @@ def _in_union(inner: ConvexSet, outer: Union) -> FloatArray | None:
         span = np.hstack([local.basis * local.offsets.min(initial=1.0), local.lines])
         steps = rng.normal(size=(50, span.shape[1]))
         points = local.origin + steps / (2 * row_norms(steps)[:, None]) @ span.T
-        if _is_curved(inner):
-            frame = inner._local_frame()
+        if inner.is_curved:
+            frame = inner._frame
             nearest = piece._preimage(frame.basis, frame.origin).closest_point(np.zeros(frame.rank))
             if (room := 1 - float(np.linalg.norm(nearest))) <= TOLERANCE:
                 continue
@@ -218,10 +246,6 @@ def _in_union(inner: ConvexSet, outer: Union) -> FloatArray | None:
             "them by inner_polytope(directions)."
         )
     return None
-
-
-def _is_curved(region: ConvexSet) -> bool:
-    return isinstance(region, Ellipsoid) and region.affine_dim() > 1
 
 
 def point_outside(inner: BaseSet, outer: BaseSet) -> FloatArray | None:

@@ -48,35 +48,33 @@ def _clipped(part: ConvexSet, ax: Any) -> ConvexSet:
     return clipped
 
 
-def _faces(part: ConvexSet) -> list[FloatArray]:
-    """Return the polygons that bound a set in three dimensions."""
+def _faces(part: ConvexSet) -> FloatArray:
+    """Return the polygons that bound a set in three dimensions, in an array of shape (faces, corners, 3)."""
     if isinstance(part, Ellipsoid) and part.affine_dim() == 3:
         u, v = np.meshgrid(np.linspace(0, 2 * np.pi, 33), np.linspace(0, np.pi, 17))
         grid = (
             part.center + np.dstack([np.cos(u) * np.sin(v), np.sin(u) * np.sin(v), np.cos(v)]) @ part.factor.T
         )
-        return list(
-            np.stack([grid[:-1, :-1], grid[1:, :-1], grid[1:, 1:], grid[:-1, 1:]], axis=2).reshape(-1, 4, 3)
-        )
+        quads = np.stack([grid[:-1, :-1], grid[1:, :-1], grid[1:, 1:], grid[:-1, 1:]], axis=2)
+        return quads.reshape(-1, 4, 3)
     points = outline(part, 128)
     frame = point_frame(points)
-    groups = (
-        convex_hull(frame.to_local(points), frame.blur).members
-        if frame.rank == 3
-        else [list(range(len(points)))]
-    )
-    faces = []
-    for group in groups:
-        plane = point_frame(points[group])
-        faces.append(
-            ordered(plane.to_local(points[group])[:, :2]) @ plane.basis[:, :2].T + plane.origin
-            if plane.rank > 1
-            else points[group]
-        )
-    return faces
+    local = frame.to_local(points)
+    if frame.rank < 3:
+        return frame.to_world(ordered(local))[None]
+    hull = convex_hull(local, frame.blur)
+    # Repeating a corner gives every face the same number.
+    longest = max(map(len, hull.members))
+    corners = np.array([group + group[:1] * (longest - len(group)) for group in hull.members])
+    spokes = local[corners] - local[corners].mean(axis=1, keepdims=True)
+    along, across = spokes[:, 0], np.cross(hull.normals, spokes[:, 0])
+    angles = np.arctan2(np.einsum("fij,fj->fi", spokes, across), np.einsum("fij,fj->fi", spokes, along))
+    return points.take(np.take_along_axis(corners, angles.argsort(axis=1), axis=1), axis=0)
 
 
 def _draw(ax: Any, part: ConvexSet, style: dict[str, Any]) -> None:
+    if part.is_curved and not isinstance(part, Ellipsoid):
+        part = part._inscribed()
     if part.affine_dim() <= 1:
         points = part.vertices()
         line = {key: style[key] for key in ("label", "linestyle", "zorder") if key in style}
@@ -97,10 +95,8 @@ def _draw(ax: Any, part: ConvexSet, style: dict[str, Any]) -> None:
         if not options.pop("fill", True):
             options["facecolor"] = (0, 0, 0, 0)
         faces, had_data = _faces(part), ax.has_data()
-        longest = max(map(len, faces))
-        padded = np.array([np.pad(face, ((0, longest - len(face)), (0, 0)), mode="edge") for face in faces])
-        ax.add_collection3d(Poly3DCollection(padded, **options))
-        ax.auto_scale_xyz(*np.vstack(faces).T, had_data)
+        ax.add_collection3d(Poly3DCollection(faces, **options))
+        ax.auto_scale_xyz(*faces.reshape(-1, 3).T, had_data)
 
 
 def _colors(style: dict[str, Any], index: int) -> dict[str, Any]:

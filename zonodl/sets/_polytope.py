@@ -28,6 +28,7 @@ from zonodl.sets._elimination import (
 )
 from zonodl.sets._frame import Frame, generator_frame, place, point_frame, thickness
 from zonodl.sets._hull import Method
+from zonodl.sets._membership import row_allowances, satisfies, within_rows
 
 if TYPE_CHECKING:
     from zonodl.sets._constrained import ConstrainedZonotope
@@ -99,6 +100,12 @@ class Polytope(ConvexSet):
         """Return the empty set in ``dim`` dimensions."""
         return cls(np.zeros((1, as_count(dim, "dim"))), [-np.inf])
 
+    @classmethod
+    def _from_oracle(cls, oracle: LinearOracle) -> Polytope:
+        polytope = cls(oracle.A, oracle.b)
+        polytope._oracle = oracle
+        return polytope
+
     @cached_property
     def _rows(self) -> tuple[FloatArray, FloatArray]:
         A, b = _hull.halfspaces(self._vertices if self._points is None else self._points, self._frame)
@@ -131,12 +138,12 @@ class Polytope(ConvexSet):
     def _vertices(self) -> FloatArray:
         if self._points is None:
             return self._skeleton.vertices
-        frame = self._local_frame()
+        frame = self._frame
         return _hull.ordered(self._points[_hull.extreme_points(frame.to_local(self._points), frame.blur)])
 
     def is_empty(self) -> bool:
         """Tell whether no point meets every row, to within rounding error."""
-        return self._points is None and self._oracle.is_empty
+        return self._points is None and not (self.b >= 0).all() and self._oracle.is_empty
 
     def is_bounded(self) -> bool:
         """Tell whether the set fits in a finite box, as the empty set does."""
@@ -144,10 +151,7 @@ class Polytope(ConvexSet):
 
     def affine_dim(self) -> int:
         """Return the dimension of the affine hull: 0 for a point, and -1 for the empty set."""
-        if self._points is not None:
-            return self._local_frame().rank
-        local = self._oracle.rounded
-        return -1 if local is None else local.basis.shape[1] + local.lines.shape[1]
+        return self._oracle.affine_dim if self._points is None else self._frame.rank
 
     def to_polytope(self) -> Polytope:
         """Return the set itself."""
@@ -163,8 +167,8 @@ class Polytope(ConvexSet):
             return self
         if self.is_empty():
             return Polytope.empty(self.dim)
-        needed = self._oracle.needed_rows()
-        return self if needed.all() else Polytope(self.A[needed], self.b[needed])
+        oracle = self._oracle.minimal()
+        return self if oracle is self._oracle else Polytope._from_oracle(oracle)
 
     def vertices(self, *, method: Method = "qhull") -> FloatArray:
         """Return the vertices as rows, counter-clockwise in the plane.
@@ -217,17 +221,16 @@ class Polytope(ConvexSet):
             )
         return self._map(np.eye(self.dim)[axes])
 
-    def _to_constrained(self) -> ConstrainedZonotope:
+    def to_constrained(self) -> ConstrainedZonotope:
         """Return a bounded polytope as a constrained zonotope, with no conversion between rows and vertices."""
         from zonodl.sets._constrained import ConstrainedZonotope
 
+        if not self.is_bounded():
+            raise ValueError("The polytope is unbounded, and no constrained zonotope is.")
         if self._points is None:
             return ConstrainedZonotope._around(self)._cut(self.A, self.b)
-        middle, count = self._local_frame().origin, len(self._points)
+        middle, count = self._frame.origin, len(self._points)
         return ConstrainedZonotope(middle, (self._points - middle).T / 2, np.ones((1, count)), [2 - count])
-
-    def _local_frame(self) -> Frame:
-        return self._frame
 
     @cached_property
     def _frame(self) -> Frame:
@@ -253,36 +256,23 @@ class Polytope(ConvexSet):
 
     def _allowances(self, tol: float) -> FloatArray:
         """Return by how much a point may break each row and still count as inside."""
-        if self._points is not None:  # no LP, so that work on hulls alone never waits for the compiler
-            frame = self._local_frame()
-            allowed: FloatArray = (
-                tol * np.maximum(self.b - self.A @ frame.origin, 0) + np.abs(self.A) @ self._noise
-            )
-            flat = slice(len(allowed) - 2 * len(frame.normals), None)
-            allowed[flat] += thickness(self.A[flat], frame.extent, tol)
-            return allowed
-        allowed, local = self._oracle.tolerances(self.A, self.b, tol), self._oracle.rounded
-        if local is not None:
-            allowed[local.tight] += thickness(self.A[local.tight], local.extent, tol)
+        if self._points is None:
+            return row_allowances(self._oracle, tol)
+        # No LP is solved, so that work on hulls alone never waits for the compiler.
+        A, b, frame = self.A, self.b, self._frame
+        allowed: FloatArray = tol * np.maximum(b - A @ frame.origin, 0) + np.abs(A) @ self._noise
+        flat = slice(len(allowed) - 2 * len(frame.normals), None)
+        allowed[flat] += thickness(A[flat], frame.extent, tol)
         return allowed
 
     def _contains(self, points: FloatArray, tol: float, blur: Blur = 0.0) -> BoolArray:
+        if self._points is None:
+            return within_rows(self._oracle, points, tol, blur)
         try:
             A, b = self._rows
         except LimitError:
-            return self._to_constrained()._contains(points, tol, blur)
-        if self.is_empty():
-            return np.zeros(len(points), bool)
-        allowed, vast = self._allowances(tol), not self.is_bounded()
-        if self._points is None and (local := self._oracle.rounded) is not None:
-            # The rounding error at the far end of a needle must not blur its near end.
-            most = np.full(len(b), np.inf)
-            most[local.rows] = (1e-4 + 1e3 * tol) * local.offsets * local.norms
-            allowed, vast = np.minimum(allowed, most), vast or bool((allowed > most).any())
-        b = b + allowed + (np.abs(A) * blur).sum(axis=1)
-        if vast:  # far out, a point's own rounding error exceeds the set's
-            A, points = np.hstack([A, -FLATNESS * np.abs(A)]), np.hstack([points, np.abs(points)])
-        return satisfies(A, b, points)
+            return self.to_constrained()._contains(points, tol, blur)
+        return satisfies(A, b + self._allowances(tol) + (np.abs(A) * blur).sum(axis=1), points)
 
     def _closest(self, points: FloatArray) -> FloatArray:
         if self.is_bounded() or self._oracle.rounded is None:
@@ -327,9 +317,7 @@ class Polytope(ConvexSet):
             return Polytope(*image_rows(self.A, self.b, matrix))
         if frame.rank == len(local.At):
             # The map is one-to-one on the affine hull, so the rows carry over.
-            normals = np.linalg.solve((frame.inverse @ image).T, local.At * local.reach[:, None]).T.astype(
-                np.float64
-            )
+            normals = (local.At.T * local.reach) @ np.linalg.inv(frame.inverse @ image)
             A = frame.world_normals(normals)
             slack = np.zeros(len(A))
             slack[: len(normals)] = local.offsets / row_norms(normals @ frame.inverse)
@@ -373,9 +361,20 @@ class Polytope(ConvexSet):
 
     def _preimage(self, matrix: FloatArray, offset: FloatArray) -> Polytope:
         A, b = clean_product(self.A, matrix, FLATNESS), self.b - self.A @ offset
-        if generator_frame(offset, matrix).rank == self.dim and not offset.any():
+        span = generator_frame(offset, matrix)
+        if span.rank == self.dim and not offset.any():
             return Polytope(A, b)  # nothing is cut away and nothing cancels
-        return from_noisy_rows(A, b, self._allowances(0.0) + ROUNDING * np.abs(self.A) @ np.abs(offset))
+        errors = self._allowances(0.0) + ROUNDING * np.abs(self.A) @ np.abs(offset)
+        if 0 < span.rank == matrix.shape[1] < self.dim and self.is_bounded() and not self.is_empty():
+            # A row that only rounding has tilted against the section must not cut it.
+            units = row_norms(np.column_stack([self._frame.extent, self._noise]))
+            lengths = row_norms(matrix.T / units)
+            back = np.linalg.pinv(matrix / units[:, None] / lengths) / lengths[:, None] / units
+            level = np.abs(A) @ np.abs(back) @ units <= errors
+            level &= (np.abs(A) <= 1e-6 * np.abs(self.A) @ np.abs(matrix)).all(axis=1)
+            b[level] -= A[level] @ back @ (self._frame.origin - offset)
+            A[level] = 0.0
+        return from_noisy_rows(A, b, errors)
 
     def __repr__(self) -> str:
         size = f"rows={len(self.A)}" if self._points is None else f"points={len(self._points)}"
@@ -417,11 +416,3 @@ def from_noisy_rows(A: FloatArray, b: FloatArray, errors: FloatArray) -> Polytop
         np.vstack([np.delete(A, thin, axis=0), pins, -pins]),
         np.concatenate([np.delete(b, thin), levels, -levels]),
     )
-
-
-def satisfies(A: FloatArray, b: FloatArray, points: FloatArray) -> BoolArray:
-    """Tell which points meet ``A x <= b``, in blocks that fit the cache."""
-    inside, step = np.empty(len(points), bool), max(16, 2**16 // max(len(A), 1))
-    for start in range(0, len(points), step):
-        inside[start : start + step] = (b[:, None] >= A @ points[start : start + step].T).all(axis=0)
-    return inside

@@ -18,6 +18,7 @@ from zonodl.sets._zonotope import Zonotope
 
 Record: TypeAlias = dict[str, Any]
 VERSION = 1
+MATLAB_OBJECT = "a MATLAB object"  # stands in for a value that only MATLAB can read
 
 _SPELLINGS = {
     "A": ["a"], "b": ["b"], "H": ["h"], "Ae": ["ae", "aeq"], "be": ["be", "beq"], "He": ["he"],
@@ -246,6 +247,8 @@ def from_record(record: Any, depth: int = 0) -> BaseSet:
         )
     elif len(structs) == 1 and all(value is structs[0] for value in arrays.values()):
         return from_record(structs[0], depth + 1)  # one struct wraps the fields
+    elif not arrays and any(value is MATLAB_OBJECT for value in record.values()):
+        raise ValueError("It holds a MATLAB object; save its plain matrices instead, as in A = P.A; b = P.b.")
     elif not arrays:
         raise ValueError(f"No field describes a set; found {', '.join(record) or 'none'}. {_EXPECTED}")
     else:

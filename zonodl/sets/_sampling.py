@@ -25,13 +25,6 @@ _MAX_TILES = 100_000
 _MAX_DRAWS = 10**7
 
 
-def _enclosure(region: ConvexSet) -> tuple[Frame, FloatArray, FloatArray]:
-    """Return a frame, and the bounds of the set in it."""
-    frame = region._local_frame()
-    points = frame.to_local(region._maximize(np.vstack([-frame.inverse, frame.inverse]))[1])
-    return frame, points[: frame.rank].diagonal(), points[frame.rank :].diagonal()
-
-
 @kernel
 def _walk(At: FloatArray, slack: FloatArray, y: FloatArray, uniforms: FloatArray) -> None:
     """Move ``y`` to a uniform point of its chord along each axis in turn, once for each row of ``uniforms``."""
@@ -74,7 +67,7 @@ def _hit_and_run(region: Polytope, count: int, rng: np.random.Generator) -> Floa
 
 def sample(region: ConvexSet, count: int, rng: np.random.Generator) -> FloatArray:
     """Sample by rejection from a snug parallelotope, or by hit-and-run once that wastes too much."""
-    frame, low, high = _enclosure(region)
+    frame, (low, high) = region._frame, region._local_bounds()
     kept, found, drawn = [], 0, 0
     while found < count:
         if drawn > (found + 2) * (300 if isinstance(region, Polytope) else 5000):
@@ -142,14 +135,14 @@ def sample_zonotope(generators: FloatArray, frame: Frame, count: int, rng: np.ra
 
 def _log_measure(part: ConvexSet, rtol: float, seed: int | None) -> tuple[float, float]:
     """Return the logarithm of the volume within the affine hull, and its error."""
-    frame = part._local_frame()
+    frame = part._frame
     if frame.rank == 0:
         return 0.0, 0.0
     body = part._translate(-frame.origin)._map(frame.inverse)
     stretch = volume_factor(frame.basis if frame.rank == part.dim else np.linalg.qr(frame.basis)[1])
     try:
         return math.log(body.volume()) + stretch, 0.0
-    except LimitError:
+    except (LimitError, TypeError):  # too many faces, or curved ones
         estimate = body.estimate_volume(rtol=rtol, seed=seed)
         return estimate.log_volume + stretch, estimate.error
 
@@ -198,18 +191,14 @@ def _hit_rate(hits_among: Callable[[int], int], rtol: float) -> tuple[float, flo
 
 def estimate_volume(region: BaseSet, rtol: float, seed: int | None) -> VolumeEstimate:
     """Count hits: in a parallelotope around a convex set, and among the members of a union (Karp and Luby)."""
-    if not 0 < rtol < math.inf:
-        raise ValueError(f"rtol is {rtol!r}; give a positive number.")
-    parts, rng = (
-        [part for part in occupied(region) if part.affine_dim() == region.dim],
-        np.random.default_rng(seed),
-    )
+    parts = [part for part in occupied(region) if part.affine_dim() == region.dim]
+    rng = np.random.default_rng(seed)
     if not parts or not all(part.is_bounded() for part in parts):
         return VolumeEstimate(math.inf if parts else -math.inf, 0.0, 0, True)
     if isinstance(region, Box | Ellipsoid):
         return VolumeEstimate(_log_measure(region, rtol, seed)[0], 0.0, 0, True)
     if isinstance(region, ConvexSet):
-        frame, low, high = _enclosure(region)
+        frame, (low, high) = region._frame, region._local_bounds()
         total, doubt = volume_factor(frame.basis * (high - low)), 0.0
 
         def hits_among(count: int) -> int:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from typing import Any, overload
+from typing import Any, cast, overload
 
 import numpy as np
 
@@ -85,7 +85,7 @@ class Union(BaseSet):
         points = []
         for member in occupied(self):
             if member.is_bounded():
-                frame = member._local_frame()
+                frame = member._frame
                 points += [frame.origin[None], frame.origin + frame.basis.T]
             elif (local := member.to_polytope()._oracle.rounded) is not None:
                 axes = np.hstack([local.basis, local.lines])
@@ -126,14 +126,23 @@ class Union(BaseSet):
     def _contains(self, points: FloatArray, tol: float, blur: Blur = 0.0) -> BoolArray:
         inside = np.zeros(len(points), bool)
         for member in self:
-            inside[~inside] = member._contains(points[~inside], tol, blur)
+            if not inside.all():
+                inside[~inside] = member._contains(points[~inside], tol, blur)
         return inside
 
     def _closest(self, points: FloatArray) -> FloatArray:
-        found = np.array([member.closest_point(points) for member in occupied(self)])
-        closest: FloatArray = found[
-            np.linalg.norm(found - points, axis=2).argmin(axis=0), np.arange(len(points))
-        ]
+        parts = occupied(self)
+        gaps = np.array([part.bounding_box().distance(points) for part in parts])
+        closest, best = np.empty(points.shape), np.full(len(points), np.inf)
+        # Each point tries the member with the nearest box first, which rules out most of the others.
+        first = gaps.argmin(axis=0) == np.arange(len(parts))[:, None]
+        for turns in (first, ~first):
+            for part, gap, turn in zip(parts, gaps, turns, strict=True):
+                if (rows := np.flatnonzero(turn & (gap < best))).size:
+                    found = part.closest_point(points[rows])
+                    distances = np.hypot.reduce(found - points[rows], axis=1, initial=0.0)
+                    better = distances < best[rows]
+                    closest[rows[better]], best[rows[better]] = found[better], distances[better]
         return closest
 
     def _sample(self, count: int, rng: np.random.Generator) -> FloatArray:
@@ -162,16 +171,33 @@ class Union(BaseSet):
 
 def members(region: BaseSet) -> list[ConvexSet]:
     """Return the convex parts of any set."""
-    return (
-        list(region)
-        if isinstance(region, Union)
-        else [part for part in [region] if isinstance(part, ConvexSet)]
-    )
+    return [region] if isinstance(region, ConvexSet) else list(cast(Union, region))
 
 
 def occupied(region: BaseSet) -> list[ConvexSet]:
     """Return the convex parts that are not empty."""
     return [part for part in members(region) if not part.is_empty()]
+
+
+def bounds_of(parts: list[ConvexSet]) -> tuple[FloatArray, FloatArray]:
+    """Return the corners of the parts' bounding boxes, as rows."""
+    boxes = [part.bounding_box() for part in parts]
+    return np.array([box.lower for box in boxes]), np.array([box.upper for box in boxes])
+
+
+def may_meet(parts: list[ConvexSet], others: list[ConvexSet]) -> BoolArray:
+    """Mark each pair whose bounding boxes are not clearly apart."""
+    if len(parts) * len(others) <= 1:
+        return np.ones((len(parts), len(others)), bool)
+    lower, upper = bounds_of(parts + others)
+    upper += 1e-6 * np.abs(np.nan_to_num([lower, upper], posinf=0.0, neginf=0.0)).max(axis=(0, 1))
+    ours, theirs = slice(len(parts)), slice(len(parts), None)
+    return np.array(
+        [
+            ((low <= upper[theirs]) & (lower[theirs] <= high)).all(axis=1)
+            for low, high in zip(lower[ours], upper[ours], strict=True)
+        ]
+    )
 
 
 def noise_of(region: BaseSet) -> FloatArray:

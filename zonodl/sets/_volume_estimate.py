@@ -102,8 +102,6 @@ class _Sampler:
 
 def estimate_volume(generators: FloatArray, *, rtol: float = 0.01, seed: int | None = 0) -> VolumeEstimate:
     """Sample until the 95% half-width of the log volume is at most ``rtol``. A sample costs O(n^2 N)."""
-    if not 0 < rtol < math.inf:
-        raise ValueError(f"rtol is {rtol!r}; give a positive number, such as 0.05 for five percent.")
     n, N = generators.shape
     if min(n, N - n) <= 2:  # nothing is left to chance
         return VolumeEstimate(log_zonotope_volume(generators), 1e-12 * n, 0, True)

@@ -16,7 +16,8 @@ from zonodl.sets._arguments import Blur, as_center, as_generators
 from zonodl.sets._convex import Ball, ConvexSet
 from zonodl.sets._frame import Frame, generator_frame, thickness
 from zonodl.sets._hull import Method, check_method, ordered
-from zonodl.sets._polytope import Polytope, satisfies
+from zonodl.sets._membership import satisfies
+from zonodl.sets._polytope import Polytope
 
 if TYPE_CHECKING:
     from zonodl.sets._constrained import ConstrainedZonotope
@@ -95,18 +96,6 @@ class Zonotope(ConvexSet):
 
         return log_zonotope_volume(self.generators)
 
-    def estimate_volume(self, *, rtol: float = 0.01, seed: int | None = 0) -> VolumeEstimate:
-        """Estimate the volume at any size, by sampling sets of generators.
-
-        Returns
-        -------
-        VolumeEstimate
-            ``log_volume``, and ``error``: the half-width of its 95% interval, at most ``rtol``.
-        """
-        from zonodl.sets._volume_estimate import estimate_volume
-
-        return estimate_volume(self.generators, rtol=rtol, seed=seed)
-
     def minimal(self) -> Zonotope:
         """Return the same set with parallel generators added up and zero ones dropped."""
         return Zonotope(self.center, self._merged)
@@ -127,6 +116,12 @@ class Zonotope(ConvexSet):
         """
         A, widths = self._facets
         return Polytope(A, A @ self.center + widths)
+
+    def to_constrained(self) -> ConstrainedZonotope:
+        """Return the same set as a constrained zonotope with no equations."""
+        from zonodl.sets._constrained import ConstrainedZonotope
+
+        return ConstrainedZonotope(self.center, self.generators, np.zeros((0, self.n_generators)), [])
 
     def chebyshev_ball(self) -> Ball:
         """Return the largest Euclidean ball inside the set, about its centre. It needs the facets."""
@@ -188,14 +183,6 @@ class Zonotope(ConvexSet):
             )
         return widths
 
-    def _local_frame(self) -> Frame:
-        return self._frame
-
-    def _to_constrained(self) -> ConstrainedZonotope:
-        from zonodl.sets._constrained import ConstrainedZonotope
-
-        return ConstrainedZonotope(self.center, self.generators, np.zeros((0, self.n_generators)), [])
-
     def _support(self, directions: FloatArray) -> FloatArray:
         return directions @ self.center + self._half_widths(directions)
 
@@ -219,6 +206,11 @@ class Zonotope(ConvexSet):
         inside[inside] = self._program.reaches(targets, 1 + tol, np.abs(frame.inverse) @ noise)
         return inside
 
+    def _estimate_volume(self, rtol: float, seed: int | None) -> VolumeEstimate:
+        from zonodl.sets._volume_estimate import estimate_volume
+
+        return estimate_volume(self.generators, rtol=rtol, seed=seed)
+
     def _sample(self, count: int, rng: np.random.Generator) -> FloatArray:
         from zonodl.sets._sampling import sample_zonotope
 
@@ -240,7 +232,7 @@ class Zonotope(ConvexSet):
             return self._translate(-offset)._map(frame.left_inverse(matrix))
         if frame.rank < matrix.shape[1]:
             return super()._preimage(matrix, offset)
-        return self._to_constrained()._preimage(matrix, offset)
+        return self.to_constrained()._preimage(matrix, offset)
 
     def __repr__(self) -> str:
         return f"Zonotope(dim={self.dim}, n_generators={self.n_generators})"

@@ -1,0 +1,56 @@
+"""Which points meet a set's rows, and by how much they may miss them."""
+
+import numpy as np
+
+from zonodl._core.arrays import BoolArray, FloatArray
+from zonodl._core.lp import LinearOracle
+from zonodl._core.lp_scaling import FLATNESS
+from zonodl.sets._arguments import Blur
+from zonodl.sets._frame import thickness
+
+VAST = 1e10  # a set that reaches this far has a huge number for no bound, or rounding error for a zero
+
+
+def satisfies(A: FloatArray, b: FloatArray, points: FloatArray) -> BoolArray:
+    """Tell which points meet ``A x <= b``, in blocks that fit the cache."""
+    inside, step = np.empty(len(points), bool), max(16, 2**16 // max(len(A), 1))
+    for start in range(0, len(points), step):
+        inside[start : start + step] = (b[:, None] >= A @ points[start : start + step].T).all(axis=0)
+    return inside
+
+
+def own_tolerance(points: FloatArray, tol: float) -> FloatArray:
+    """Return how far each point may be off by its own size, for when the set's size says nothing."""
+    allowed: FloatArray = (tol + 100 * FLATNESS) * np.abs(points).max(axis=1, initial=1.0)
+    return allowed
+
+
+def row_allowances(oracle: LinearOracle, tol: float) -> FloatArray:
+    """Return by how much a point may break each of the oracle's rows and still count as inside."""
+    allowed, local = oracle.tolerances(oracle.A, oracle.b, tol), oracle.rounded
+    if local is not None:
+        allowed[local.tight] += thickness(oracle.A[local.tight], local.extent, tol)
+    return allowed
+
+
+def within_rows(oracle: LinearOracle, points: FloatArray, tol: float, blur: Blur) -> BoolArray:
+    """Tell which points lie in the oracle's polyhedron."""
+    A, local = oracle.A, oracle.rounded
+    if local is None:
+        return np.zeros(len(points), bool)
+    b, allowed = oracle.b + (np.abs(A) * blur).sum(axis=1), row_allowances(oracle, tol)
+    # The rounding error at the far end of a needle must not blur its near end.
+    most = np.full(len(b), np.inf)
+    most[local.rows] = (1e-4 + 1e3 * tol) * local.offsets * local.norms
+    vast = local.extent.max() > VAST
+    remote = vast or not oracle.is_bounded
+    if not remote and (allowed <= most).all():
+        return satisfies(A, b + allowed, points)
+    # Far out, a point's own rounding error exceeds the set's.
+    lifted = np.hstack([A, -FLATNESS * np.abs(A)])
+    inside = satisfies(lifted, b + np.minimum(allowed, most), np.hstack([points, np.abs(points)]))
+    if remote:  # the set's errors were measured at some place in it that may be far from these points
+        widths = 0.0 if vast else allowed - row_allowances(oracle, 0.0)
+        lifted = np.column_stack([A, -np.abs(A).sum(axis=1)])
+        inside &= satisfies(lifted, b + widths, np.column_stack([points, own_tolerance(points, tol * vast)]))
+    return inside
