@@ -60,9 +60,7 @@ np.testing.assert_allclose(prototype.value[0], explanation.path[-1].prototype, a
 # ---------------------
 # In the third experiment, the root sees only the first principal component. That settles the three outer
 # Gaussians. The finer features are computed only for the rest.
-layered = AnnealingTreeClassifier(
-    max_leaves=150, branching=12, tol=0.05, resolutions=PCAResolutions([1, 2])
-)
+layered = AnnealingTreeClassifier(max_leaves=150, branching=12, tol=0.05, resolutions=PCAResolutions([1, 2]))
 layered.fit(X, y)
 np.testing.assert_allclose(layered.score(X_test, y_test), bayes, atol=0.015)
 coarse = np.mean([layered.explain(x).path[-2].resolution == 0 for x in X_test[:1000]])

@@ -9,6 +9,7 @@ from sklearn.datasets import make_blobs
 from zonodl.annealing import AnnealingClassifier, AnnealingTreeClassifier
 
 TRAINING = 200_000
+MIXTURES = (2, 500, 0.12), (2, 800, 0.15), (4, 400, 0.7), (8, 500, 1.3), (16, 400, 3)
 
 
 def measure(model, X, y):
@@ -18,7 +19,7 @@ def measure(model, X, y):
 
 
 def rows():
-    for dim, components, spread in ((2, 500, 0.12), (2, 800, 0.15), (4, 400, 0.7), (8, 500, 1.3)):
+    for dim, components, spread in MIXTURES:
         X, component = make_blobs(
             TRAINING + 50_000, dim, centers=components, cluster_std=spread, random_state=77
         )
@@ -27,15 +28,14 @@ def rows():
             model.fit(X[:2000], y[:2000]).predict(X[:9])
         flat_fit, flat_predict, flat_accuracy = measure(AnnealingClassifier(1000), X, y)
         fit, predict, accuracy = measure(tree, X, y)
-        workers = AnnealingTreeClassifier(1000, n_jobs=2).fit(X, y)  # starts them
-        parallel_fit = measure(workers, X, y)[0]
+        wide_fit, _, wide_accuracy = measure(AnnealingTreeClassifier(1000, branching=256), X, y)
         yield (
             f"d = {dim}, {components} components",
             tree.n_leaves_,
             f"{duration(fit)} / {duration(flat_fit)} ({flat_fit / fit:.1f}x)",
-            f"{duration(parallel_fit)} ({flat_fit / parallel_fit:.1f}x)",
             f"{duration(predict)} / {duration(flat_predict)} ({flat_predict / predict:.1f}x)",
             f"{accuracy:.2f} / {flat_accuracy:.2f}",
+            f"{wide_accuracy:.2f} ({flat_fit / wide_fit:.1f}x)",
         )
 
 
@@ -46,9 +46,9 @@ if __name__ == "__main__":
             "mixture",
             "leaves",
             "fit: tree / flat",
-            "fit, n_jobs=2",
             "predict: tree / flat",
             "accuracy: tree / flat",
+            "`branching=256`: accuracy (fit)",
         ],
         rows(),
     )

@@ -9,7 +9,7 @@ from sklearn.datasets import load_breast_cancer, load_digits, load_wine, make_bl
 from sklearn.metrics import adjusted_rand_score
 from sklearn.preprocessing import scale
 
-from zonodl._core.errors import ConvergenceWarning
+from zonodl._core.errors import ConvergenceWarning, LimitError
 from zonodl.annealing import AnnealingClusterer, Bregman
 
 
@@ -58,6 +58,23 @@ def test_small_problems_reach_the_brute_force_optimum(seed):
     members = np.eye(3)[list(itertools.product(range(3), repeat=8))]
     explained = ((members.transpose(0, 2, 1) @ X) ** 2).sum(axis=2) / np.maximum(members.sum(axis=1), 1)
     assert AnnealingClusterer(3).fit(X).inertia_ == pytest.approx((X**2).sum() - explained.sum(axis=1).max())
+
+
+@pytest.mark.parametrize(("dim", "size"), [(1, 7), (2, 40), (12, 5)])
+def test_no_single_move_lowers_the_distortion(dim, size):
+    X = np.random.default_rng(dim).exponential(size=(900, dim))
+    model = AnnealingClusterer(size).fit(X)
+    members = np.eye(size, dtype=bool)[model.labels_]
+    counts = members.sum(axis=0)
+    squares = ((X[:, None] - members.T @ X / counts[:, None]) ** 2).sum(axis=2)
+    saved = (squares * counts / np.maximum(counts - 1, 1))[members]
+    added = np.where(members, np.inf, squares * counts / (counts + 1)).min(axis=1)
+    assert (saved <= added * (1 + 1e-9)).all()
+
+
+def test_a_codebook_too_large_to_review_is_refused():
+    with pytest.raises(LimitError, match="n_clusters is 50000"):
+        AnnealingClusterer(50_000).partial_fit([[0.0]])
 
 
 def test_own_divergence_agrees_with_the_built_in_one():

@@ -132,6 +132,16 @@ def test_path_plots_show_the_stages(model):
     plt.close("all")
 
 
+@each(FLAT + TREES)
+def test_frames_predict_as_arrays_do_and_their_columns_are_checked(model):
+    frame, y = pytest.importorskip("pandas").DataFrame(X, columns=list("abc")), targets(model)
+    named = clone(model).fit(frame, y).partial_fit(frame[:1], y[:1])
+    expected = clone(model).fit(X, y).partial_fit(X[:1], y[:1]).predict(X)
+    np.testing.assert_allclose(named.predict(frame), expected)
+    with pytest.raises(ValueError, match="same order"):
+        named.partial_fit(frame[list("bac")][:1], y[:1])
+
+
 def test_partition_border_is_the_bisector():
     pandas = pytest.importorskip("pandas")
     frame = pandas.DataFrame({"cost $": [0, 0, 4, 4.0], "b": [0, 1, 0, 1.0]})

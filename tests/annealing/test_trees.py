@@ -128,6 +128,13 @@ def test_explanation_gives_nested_cells_their_means_and_the_model():
         tree.explain(X[:2])
 
 
+def test_explanations_count_what_came_after_a_split():
+    tree = AnnealingTreeClassifier().fit(X[:1000], CHECKER[:1000]).partial_fit(X[1000:], CHECKER[1000:])
+    root = tree.explain(X[0]).path[0]
+    assert root.n_samples == len(X)
+    np.testing.assert_allclose(root.prototype, X.mean(axis=0), atol=0.005)
+
+
 def test_a_users_local_model_is_fitted_in_each_leaf():
     tree = AnnealingTreeRegressor(20, local_model=LinearRegression()).fit(X[:2000], WAVE[:2000])
     rows = np.flatnonzero(tree.apply(X[:2000]) == tree.apply(X[:1]))

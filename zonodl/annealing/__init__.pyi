@@ -17,6 +17,6 @@ from ._schedule import Stage as Stage
 from ._tree_base import Explanation as Explanation
 from ._tree_base import Step as Step
 from ._tree_classifier import AnnealingTreeClassifier as AnnealingTreeClassifier
+from ._tree_classifier import ClosedLoopClassifier as ClosedLoopClassifier
 from ._tree_clusterer import AnnealingTreeClusterer as AnnealingTreeClusterer
 from ._tree_regressor import AnnealingTreeRegressor as AnnealingTreeRegressor
-from ._tree_classifier import ClosedLoopClassifier as ClosedLoopClassifier

@@ -141,7 +141,7 @@ class AnnealingClassifier(ClassifierMixin, AnnealingEstimator):
     def predict(self, X: ArrayLike) -> NDArray[Any]:
         """Return the most probable class of each sample."""
         best = self.predict_proba(X).argmax(axis=1)
-        return self.classes_.take(best)
+        return np.asarray(self.classes_.take(best))
 
     def _loss(self, X: ArrayLike, y: Any) -> float:
         return 1 - float(self.score(X, y))

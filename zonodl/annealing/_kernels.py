@@ -254,11 +254,12 @@ def sweep(
 ) -> float:
     """Move rows to better cells, and return the distortion saved.
 
-    For squared distance this is Hartigan's rule, which counts the shift of both centres and so escapes
-    many of Lloyd's fixed points. Each row has two ``places``, its cell and the next best, and two ``gaps``:
-    the margin between them, and what may be left of it. ``stirs`` holds the most that a move into or out of
-    each cell saved in the last sweep, which measures how fast its borders shift. Only rows whose margin
-    that may have used up are visited.
+    For squared distance this is Hartigan's rule, which counts the shift of both centres and so escapes many of
+    Lloyd's fixed points. Otherwise it is Lloyd's, and the table must then be refreshed.
+
+    Each row has two ``places``, its cell and the next best, and two ``gaps``: the margin between them, and what
+    may be left of it. ``stirs`` holds the most that a move into or out of each cell saved in the last sweep,
+    which measures how fast its borders shift. Only rows whose margin may be spent are visited.
     """
     kind, size = int(settings[KIND]), int(settings[SIZE])
     blocks = (size + LANES - 1) // LANES
@@ -292,8 +293,8 @@ def sweep(
             step = sign / scalars[MASS, cell]
             for j in range(X.shape[1]):
                 vectors[CENTER, cell, j] += step * (X[row, j] - vectors[CENTER, cell, j])
+                if kind == SQUARED:
+                    table[cell // LANES, j, cell % LANES] = vectors[CENTER, cell, j]
             stirs[cell] = max(stirs[cell], margin)
             discounts[cell] = 1 - hartigan / (scalars[MASS, cell] + 1)
-            if kind != CUSTOM:
-                tabulate_cell(vectors, scalars, table, kind, settings[FLOOR], cell)
     return saved

@@ -150,9 +150,7 @@ class AffineModels:
     def solve(self, state: NDArray[Any], cells: IntArray | None = None) -> AffineFit:
         """Solve the ridge regressions of some cells, or all. A loss is the cross-validation criterion."""
         cells = np.arange(len(state)) if cells is None else cells
-        shape = len(cells), len(self.origin) - self.inputs
-        slopes, intercepts, losses = np.empty((*shape, self.inputs)), np.empty(shape), np.empty(len(cells))
-        solve_ridges(state, self.origin, cells, slopes, intercepts, losses)
+        slopes, intercepts, losses = solve_ridges(state, self.origin, self.inputs, cells)
         return AffineFit(slopes, intercepts, state[:, 0, 0][cells], losses)
 
 

@@ -20,7 +20,8 @@ class Partition:
 
     def __init__(self, book: Codebook, X: FloatArray, tol: float) -> None:
         """Descend until a sweep of all rows saves less than the share ``tol`` of the distortion."""
-        self.book, self.X, self._scratch = book, X, np.empty_like(X)
+        self.book, self.X = book, X
+        self._scratch = np.empty_like(X)  # fresh memory in every round would cost more than its sweeps
         self._places, self._gaps = np.zeros((2, len(X)), np.int64), np.zeros((2, len(X)))
         book.recenter(X, self.snap().cells)
         self.descend(tol)
@@ -48,7 +49,7 @@ class Partition:
         book, sweeps, saved = self.book, 0, np.inf
         while saved > tol * self.inertia and sweeps < _MAX_SWEEPS:
             saved, sweeps = k.sweep(*book.state, self.X, self._places, self._gaps, stirs), sweeps + 1
-            if book.divergence.kind == k.CUSTOM:
+            if book.divergence.kind != k.SQUARED:
                 book.refresh()
         return sweeps
 
@@ -57,16 +58,16 @@ class Partition:
         left = _MAX_SWEEPS
         while left > 0 and (sweeps := self._settle(np.full(self.book.size, np.inf), tol)) > 1:
             left -= sweeps
-        self.measure()
+        self.tally()
 
-    def measure(self) -> None:
+    def tally(self) -> None:
         """Bring ``divergences`` and ``inertia`` up to date."""
         self.divergences = self.book.divergence.between(self.X, self.book.centers, self.cells)
         self.inertia = float(self.divergences.sum())
 
     def losses(self) -> FloatArray:
         """Return what removing each cell would add to the distortion."""
-        return np.bincount(self.cells, self._gaps[0], self.book.size)
+        return np.asarray(np.bincount(self.cells, self._gaps[0], self.book.size), np.float64)
 
     def _place(self, rows: IntArray, tol: float) -> None:
         """Give rows that no cell counts to their nearest cells, and let those settle."""
@@ -93,7 +94,7 @@ class Partition:
         self._place(rows, tol)
 
     def shrink(self, size: int, rng: np.random.Generator, noise: float, tol: float) -> None:
-        """Remove the least missed cells, down to ``size`` if that leaves each of them a neighbour."""
+        """Remove the least missed cells, down to ``size``, but never a cell together with its neighbour."""
         book, neighbours = self.book, np.zeros(self.book.size, np.int64)
         neighbours[self.cells] = self._places[1]
         doomed: list[int] = []
@@ -144,7 +145,7 @@ def reshuffle(best: Partition, rng: np.random.Generator, rounds: int, tol: float
             trial, noise = best.copy(), _NOISE * failures / rounds
             trial.split(1 + int(rng.integers(min(size, max(4, size // 8)))), rng, noise, 100 * tol)
             trial.shrink(size, rng, noise, tol)
-            trial.measure()
+            trial.tally()
             excess = trial.inertia / best.inertia - 1
             if excess < 10 * tol and abs(excess) > 1e-9:  # promising, and not the same partition again
                 trial.descend(tol)
@@ -175,7 +176,7 @@ def _include_the_rare(found: Partition, X: FloatArray, rng: np.random.Generator)
     partition = Partition(book, X, _SEARCH_TOL)
     while partition.book.size > size:
         partition.shrink(size, rng, 0.0, _SEARCH_TOL)
-        partition.measure()
+        partition.tally()
     return reshuffle(partition, rng, 4, _SEARCH_TOL)[0].book
 
 

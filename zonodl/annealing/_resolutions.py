@@ -49,15 +49,13 @@ class PCAResolutions(TransformerMixin, BaseEstimator):
 
     def fit(self, X: ArrayLike, y: Any = None) -> Self:
         """Find the principal components."""
+        from sklearn.decomposition import PCA
+
         rows = check_rows(self, X, reset=True)
         self.mean_ = rows.mean(axis=0)
-        deviations = rows - self.mean_
-        if len(rows) > rows.shape[1]:
-            variances, axes = np.linalg.eigh(deviations.T @ deviations)
-            variances, axes = np.maximum(variances[::-1], 0), axes.T[::-1]
-        else:
-            _, lengths, axes = np.linalg.svd(deviations, full_matrices=False)
-            variances = lengths**2
+        with np.errstate(invalid="ignore"):  # PCA divides by the total variance, which may be zero
+            pca = PCA(svd_solver="covariance_eigh" if len(rows) > rows.shape[1] else "full")
+            axes, variances = pca.fit(rows - self.mean_).components_, pca.singular_values_**2
         if self.n_components is None:
             explaining = np.searchsorted(variances.cumsum(), np.array([0.5, 0.9]) * variances.sum()) + 1
             counts = sorted({*explaining.tolist(), len(axes)})
@@ -70,9 +68,7 @@ class PCAResolutions(TransformerMixin, BaseEstimator):
                     f"n_components asks for {counts[-1]} components, but n_samples={len(rows)} and "
                     f"n_features={rows.shape[1]} allow {len(axes)}. Use fewer or smaller levels."
                 )
-        axes = axes[: counts[-1]]
-        signs = np.sign(axes[np.arange(len(axes)), np.abs(axes).argmax(axis=1)])
-        self.n_components_, self.components_ = counts, axes * signs[:, None]
+        self.n_components_, self.components_ = counts, axes[: counts[-1]]
         return self
 
     def transform(self, X: ArrayLike) -> FloatArray:

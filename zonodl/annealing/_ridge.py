@@ -9,10 +9,9 @@ import math
 import numpy as np
 
 from zonodl._core.arrays import FloatArray, IntArray
-from zonodl._core.jit import simd_kernel
+from zonodl._core.jit import kernel, simd_kernel
 
 _RIDGES = np.array([1e100, *np.logspace(1.5, -4, 12), 1e-7, 1e-11])  # times the mean variance
-_COUNT = len(_RIDGES)
 
 
 @simd_kernel
@@ -58,97 +57,107 @@ def _tridiagonalize(A: FloatArray) -> None:
             _reflect(A, i, row)
 
 
-@simd_kernel
-def _improve(moments: FloatArray, scales: FloatArray, slopes: FloatArray) -> float:
-    """Add to ``slopes`` the ridge regression of what they leave unexplained, and return its criterion."""
-    outputs, d = slopes.shape
-    count, A = moments[0, 0], np.zeros((d + outputs + 1, d))
-    weight, unexplained, variance = 1 / count, 0.0, 0.0
-    for i in range(d + outputs):
-        mean = moments[0, 1 + i] * weight
-        for j in range(d):
-            A[i, j] = (moments[1 + i, 1 + j] - mean * moments[0, 1 + j]) * weight
-        if i >= d:
-            unexplained += moments[1 + i, 1 + i] * weight - mean * mean
-            for j in range(d):
-                explained = 0.0
-                for column in range(d):
-                    explained += A[j, column] * slopes[i - d, column]
-                unexplained -= (2 * A[i, j] - explained) * slopes[i - d, j]
-                A[i, j] -= explained
-    for i in range(d + outputs):
-        scale = scales[i] if i < d else 1.0
-        for j in range(d):
-            A[i, j] *= scale * scales[j]
-        variance += A[i, i] / d if i < d else 0.0
-    _tridiagonalize(A)
+@kernel
+def _best_ridge(A: FloatArray, unexplained: float, count: float, solutions: FloatArray) -> float:
+    """Replace the rows under a tridiagonal covariance by their best ridge solutions, and return the criterion.
 
-    # Solve for each ridge. The pivots' rates of change with the ridge give the degrees of freedom.
-    inverses, solutions = np.zeros((d, _COUNT)), np.zeros((outputs * d, _COUNT))
-    best, least = 0, np.inf
-    for r in range(_COUNT):
-        ridge = (max(variance, 0.0) + 1e-4) * _RIDGES[r]
-        freedom, residual, inverse, rate = 0.0, unexplained, 0.0, 0.0
-        for i in range(d):
+    ``solutions`` is scratch, of shape (n_ridges, n_outputs + 1, n_features).
+    """
+    outputs, d = solutions.shape[1] - 1, A.shape[1]
+    variance, best, least = 1e-4, 0, np.inf
+    for i in range(d):
+        variance += max(A[i, i], 0.0) / d
+    for r in range(len(_RIDGES)):
+        ridge, freedom, residual, inverse, rate = variance * _RIDGES[r], 0.0, unexplained, 0.0, 0.0
+        for i in range(d):  # the pivots' rates of change with the ridge give the degrees of freedom
             factor = A[i - 1, i] * inverse
             pivot = A[i, i] + ridge - factor * A[i - 1, i]
-            inverse = inverses[i, r] = 1 / pivot
+            inverse = solutions[r, outputs, i] = 1 / pivot
             rate = 1 + factor * factor * rate
             freedom += 1 - ridge * rate * inverse if pivot > ridge / 2 else np.inf  # or rounding has won
         for o in range(outputs):
             carry = 0.0
             for i in range(d):
-                carry = solutions[o * d + i, r] = (A[d + o, i] - A[i - 1, i] * carry) * inverses[i, r]
+                carry = solutions[r, o, i] = (A[d + o, i] - A[i - 1, i] * carry) * solutions[r, outputs, i]
             carry = 0.0
             for i in range(d - 1, -1, -1):
-                value = solutions[o * d + i, r] = solutions[o * d + i, r] - carry * inverses[i, r]
+                value = solutions[r, o, i] = solutions[r, o, i] - carry * solutions[r, outputs, i]
                 carry = A[i - 1, i] * value
                 residual -= value * (A[d + o, i] + ridge * value)
         # Counting each slope 1.4 times is the usual guard against this criterion's taste for overfitting.
         spare = 1 - (0.5 + 1.4 * freedom) / max(count, 1.0) if d else 1.0
-        if spare > 0.05 and max(residual, 0.0) / (spare * spare) < least:
-            best, least = r, max(residual, 0.0) / (spare * spare)
+        criterion = max(residual, 0.0) / (spare * spare)
+        if spare > 0.05 and criterion < least:
+            best, least = r, criterion
     for o in range(outputs):
-        for j in range(d):
-            A[d + o, j] = solutions[o * d + j, best]
-        for i in range(1, d):
-            _reflect(A, i, d + o)
-        for j in range(d):
-            slopes[o, j] += A[d + o, j] * scales[j]
+        for i in range(d):
+            A[d + o, i] = solutions[best, o, i]
     return least
 
 
-@simd_kernel
-def solve_ridges(
+@kernel
+def _solve(
     state: FloatArray,
     origin: FloatArray,
     cells: IntArray,
     slopes: FloatArray,
     intercepts: FloatArray,
     losses: FloatArray,
+    solutions: FloatArray,
 ) -> None:
-    """Write the models of some cells, shrunk towards that of all cells together, which empty ones get.
-
-    ``state`` holds each cell's sums of outer products of (1, x, y), with (x, y) measured from ``origin``.
-    """
+    """Write the model of all cells together, and after it those of ``cells``. ``slopes`` starts at zero."""
     (_, outputs, d), width = slopes.shape, state.shape[1]
-    overall, scales, prior = np.zeros((width, width)), np.empty(d), np.zeros((outputs, d))
+    overall, A = np.zeros((width, width)), np.zeros((width, d))
     for cell in range(len(state)):
         for i in range(width):
             for j in range(width):
                 overall[i, j] += state[cell, i, j]
+    scales = np.zeros(d)
     for j in range(d):
         square, mean = overall[1 + j, 1 + j] / overall[0, 0], overall[0, 1 + j] / overall[0, 0]
-        scales[j] = 1 / math.sqrt(square - mean * mean) if square - mean * mean > 1e-12 * square else 0.0
-    _improve(overall, scales, prior)
-    for index in range(len(cells)):
-        moments = state[cells[index]] if state[cells[index], 0, 0] > 0 else overall
-        for o in range(outputs):
+        if square - mean * mean > 1e-12 * square:
+            scales[j] = 1 / math.sqrt(square - mean * mean)
+    for index in range(len(slopes)):
+        moments = state[cells[index - 1]] if index and state[cells[index - 1], 0, 0] > 0 else overall
+        weight, unexplained = 1 / moments[0, 0], 0.0
+        for i in range(d + outputs):  # the covariances with the standardised inputs
+            mean, scale = moments[0, 1 + i] * weight, weight * (scales[i] if i < d else 1.0)
             for j in range(d):
-                slopes[index, o, j] = prior[o, j]
-        losses[index] = _improve(moments, scales, slopes[index])
-        for o in range(outputs):
-            intercept = origin[d + o] + moments[0, 1 + d + o] / moments[0, 0]
+                A[i, j] = (moments[1 + i, 1 + j] - mean * moments[0, 1 + j]) * scale * scales[j]
+        for o in range(outputs):  # less what the overall model explains
+            unexplained += (moments[1 + d + o, 1 + d + o] - moments[0, 1 + d + o] ** 2 * weight) * weight
             for j in range(d):
-                intercept -= slopes[index, o, j] * (origin[j] + moments[0, 1 + j] / moments[0, 0])
-            intercepts[index, o] = intercept
+                A[-1, j] = slopes[0, o, j] / scales[j] if scales[j] else 0.0
+            for j in range(d):
+                explained = _dot(A, j, width - 1, d)
+                unexplained -= (2 * A[d + o, j] - explained) * A[-1, j]
+                A[d + o, j] -= explained
+        _tridiagonalize(A)
+        losses[index] = _best_ridge(A, unexplained, moments[0, 0], solutions)
+        for o in range(outputs):
+            for i in range(1, d):
+                _reflect(A, i, d + o)
+            intercepts[index, o] = origin[d + o] + moments[0, 1 + d + o] * weight
+            for j in range(d):
+                slopes[index, o, j] = slopes[0, o, j] + A[d + o, j] * scales[j]
+                intercepts[index, o] -= slopes[index, o, j] * (origin[j] + moments[0, 1 + j] * weight)
+
+
+def solve_ridges(
+    state: FloatArray, origin: FloatArray, n_features: int, cells: IntArray
+) -> tuple[FloatArray, FloatArray, FloatArray]:
+    """Return the slopes, intercepts and criteria of some cells, shrunk towards the model of all cells together.
+
+    ``state`` holds each cell's sums of outer products of (1, x, y), with (x, y) measured from ``origin``.
+    An empty cell gets the overall model.
+    """
+    count, outputs = 1 + len(cells), len(origin) - n_features
+    slopes, intercepts, losses = (
+        np.zeros((count, outputs, n_features)),
+        np.empty((count, outputs)),
+        np.empty(count),
+    )
+    _solve(
+        state, origin, cells, slopes, intercepts, losses, np.empty((len(_RIDGES), outputs + 1, n_features))
+    )
+    return slopes[1:], intercepts[1:], losses[1:]

@@ -71,8 +71,8 @@ class Annealer:
         dwell: int = 32,
         keep_path: bool = True,
     ) -> None:
-        self.book, self.max_cells = book, max_cells
-        self.cooling, self.growth, self.dwell, self.keep_path = cooling, growth, dwell, keep_path
+        self.book, self.max_cells, self.keep_path = book, max_cells, keep_path
+        self.cooling, self.growth, self.dwell = cooling, growth, dwell
         self.path: list[Stage] = []
         self._lone_extras = np.array([[0.0, -1.0, 0.0]])
         self._wait()
@@ -277,8 +277,7 @@ class Annealer:
     def _splittable_gains(self) -> FloatArray:
         """Return the gains, with zero for cells whose spread is only rounding error, or only inherited."""
         book = self.book
-        spreads = np.abs(book.axes) / np.sqrt(np.maximum(book.critical_temperatures, 1e-300))[:, None]
-        real = (spreads > 1e-13 * np.abs(book.centers)).any(axis=1)
+        real = (book.axes**2 > 1e-26 * book.critical_temperatures[:, None] * book.centers**2).any(axis=1)
         return np.where(real & (book.recent > 0.5), self.gains(), 0.0)
 
     def _hottest_useful(self) -> float:
@@ -288,7 +287,7 @@ class Annealer:
     def _grow(self) -> bool:
         book, gains = self.book, self._splittable_gains()
         count = min(self.max_cells - book.size, max(1, int(self.growth * book.size)))
-        wanted = np.argsort(-gains, kind="stable")[:count]
+        wanted = (-gains).argsort(kind="stable")[:count]
         wanted = wanted[gains[wanted] > 0]
         if not len(wanted):
             return False
@@ -371,4 +370,4 @@ def draw(rng: np.random.Generator, population: int, count: int) -> IntArray:
     """Draw rows in random order, and evenly if they are few."""
     if population > min(2 * count, 2048):
         return rng.integers(population, size=count)
-    return rng.permutation(np.tile(np.arange(population), -(-count // population)))[:count]
+    return rng.permutation(-(-count // population) * population)[:count] % population

@@ -135,7 +135,7 @@ class AnnealingTreeClassifier(ClassifierMixin, TreeEstimator):
         return np.asarray(counts / counts.sum(axis=1, keepdims=True)).take(self._labels.codes, axis=1)
 
     def _predictions(self, leaves: IntArray) -> NDArray[Any]:
-        return self.classes_.take(self._probabilities(leaves).argmax(axis=1))
+        return np.asarray(self.classes_.take(self._probabilities(leaves).argmax(axis=1)))
 
     def _leaf_predictions(self) -> NDArray[Any]:
         return self._predictions(np.arange(self.n_leaves_))

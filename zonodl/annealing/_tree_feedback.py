@@ -236,7 +236,11 @@ def _anneal_labelled(
     X: FloatArray, labels: FloatArray, level: Level, size: int, rng: np.random.Generator
 ) -> LabelledAnnealer:
     annealer = LabelledAnnealer(
-        Codebook(X.shape[1], level.divergence), size, growth=0.5, dwell=10, keep_path=False
+        Codebook(X.shape[1], level.divergence),
+        size,
+        growth=0.5,
+        dwell=10,
+        keep_path=False,
     )
     annealer.fit(X, rng, labels, steps=3)
     return annealer

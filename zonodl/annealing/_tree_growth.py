@@ -2,7 +2,10 @@
 
 import heapq
 import math
+from collections.abc import Callable
+from copy import copy
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,11 +16,11 @@ from zonodl._core.parallel import parallel_map
 from zonodl._core.progress import progress_bar
 
 from ._kernels import update_means
-from ._lanes import LANES, MAX_LANES
+from ._lanes import MAX_LANES
 from ._local_models import group_rows
 from ._resolutions import Level
 from ._tree_feedback import Divider
-from ._tree_routing import Node, Router, Routes
+from ._tree_routing import Node, Router
 from ._tree_tasks import Classification, Clustering, Regression, Task
 
 _SUBTREES = 8  # the top of the tree grows serially until this many cells can go their own ways
@@ -25,6 +28,7 @@ _ROWS_PER_CHILD = 128  # a node anneals on a sample of this size, and then route
 _WORTH_A_LEVEL = 0.2  # a split that saves less of the loss is retried at the next resolution
 _FEWEST_ALONE, _FEWEST_SETTLED = 32, 48  # per child to come, and in all
 _WORTH_SUPERVISING = 0.3
+_COSTLY_WIDTH = 16
 _UPDATES_PER_CHILD, _ROOT_UPDATES = 190, 16_000
 
 
@@ -75,6 +79,9 @@ class Cell(Node):
     risk: float = 0.0
 
 
+_Frontier = dict[int, Callable[[], Batch]]  # the open leaves, each with a way to fetch its rows
+
+
 class _Proposal(NamedTuple):
     resolution: int
     router: Router
@@ -87,7 +94,8 @@ def _cells(rules: Rules, batch: Batch, assigned: IntArray, size: int, like: Node
     statistics = rules.task.summarize(batch.raw, batch.targets, assigned, size)
     counts, means = np.zeros(size), np.zeros((size, batch.raw.shape[1]))
     update_means(batch.raw, assigned, counts, means)
-    rows = zip(counts.tolist(), means, statistics[:, None], *rules.task.losses(statistics), strict=True)
+    losses, risks = rules.task.losses(statistics)
+    rows = zip(counts.tolist(), means, statistics[:, None], losses.tolist(), risks.tolist(), strict=True)
     return [Cell(like.parent, like.depth, like.resolution, None, range(0), False, *row) for row in rows]
 
 
@@ -132,12 +140,8 @@ class Growth:
 
     def _fewest(self, cell: Cell) -> int:
         # The root of a tiny data set may still tell its classes apart.
-        wanted = (
-            min(self.rules.min_samples_leaf, int(cell.count) // 16)
-            if cell.depth == 0
-            else self.rules.min_samples_leaf
-        )
-        return max(wanted, self.rules.task.fewest, 1)
+        wanted = self.rules.min_samples_leaf
+        return max(wanted if cell.depth else min(wanted, int(cell.count) // 16), self.rules.task.fewest, 1)
 
     def is_open(self, cell: Cell) -> bool:
         """Say whether a leaf is inaccurate, and large and shallow enough to split."""
@@ -204,9 +208,8 @@ class Growth:
         """Anneal a cell's children at the coarsest resolution that helps."""
         rules, count, fewest = self.rules, len(batch.raw), self._fewest(cell)
         size = min(self._width(cell, room, share), max(2, count // (2 * fewest)) if fewest > 1 else count)
-        per_child = _ROWS_PER_CHILD * (
-            4 if batch.raw.shape[1] >= 12 else 1
-        )  # borders cut more in many dimensions
+        # Borders cut more groups in many dimensions.
+        per_child = _ROWS_PER_CHILD * (4 if batch.raw.shape[1] >= 12 else 1)
         sample = batch.take(self.rng.choice(count, min(count, per_child * size), replace=False))
         if isinstance(rules.task, Clustering) and len(sample.raw) < count:
             stray = rules.task.stray(cell.statistics, batch.raw, len(sample.raw) / count, 1 + room * share)
@@ -220,7 +223,8 @@ class Growth:
         if labels is not None and (leaves := min(room * share, count / fewest / 4)) > 2 * size:
             # If the labels vary on a finer scale than these children can follow, compact cells serve best,
             # and as few as will do: each border cuts groups that the levels below must then learn twice.
-            narrow = min(size, max(LANES, math.ceil(leaves / rules.branching), 2 * len(np.unique(labels))))
+            needed = math.ceil(max(leaves / rules.branching, min(8, 512 / rules.branching)))
+            narrow = min(size, max(needed, 2 * len(np.unique(labels))))
             part = sample.take(np.arange(min(len(sample.raw), per_child * narrow)))
             X, classes = part.at(last, rules.levels), labels[: len(part.raw)]
             trial = self._anneal(cell, X, classes, last, narrow)
@@ -249,27 +253,38 @@ class Growth:
         self.cells += children
         return dict(zip(cell.children, group_rows(assigned, len(children)), strict=True))
 
-    def grow(self, frontier: dict[int, Batch], room: int, *, until: float = np.inf, reserve: int = 0) -> int:
+    def grow(
+        self,
+        frontier: _Frontier,
+        room: int,
+        *,
+        until: float = np.inf,
+        reserve: int = 0,
+        thrifty: bool = False,
+    ) -> int:
         """Split the worst leaf again and again, and return how many leaves of ``room`` are left to add.
 
-        ``frontier`` maps the open leaves to their rows, and is kept up to date. Growth pauses when it has
-        ``until`` of them, or only ``reserve`` leaves left to add.
+        ``frontier`` is kept up to date. Growth pauses when that has ``until`` leaves, or only ``reserve`` are
+        left to add, or, if ``thrifty``, at the first wide split that does not pay for its leaves.
         """
         queue = sorted((-self.cells[index].loss, index) for index in frontier)
         while queue and room > reserve and len(queue) < until:
             share = queue[0][0] / sum(loss for loss, _ in queue)
             index = heapq.heappop(queue)[1]
-            batch = frontier.pop(index)
+            batch = frontier.pop(index)()
             children = self.split(index, batch, room, share)
             room -= max(len(children) - 1, 0)
             for child, rows in children.items():
-                if room > reserve and self.is_open(self.cells[child]):
-                    frontier[child] = batch.take(rows)
+                if self.is_open(self.cells[child]):
+                    frontier[child] = partial(batch.take, rows)
                     heapq.heappush(queue, (-self.cells[child].loss, child))
+            risk = sum(self.cells[child].risk for child in children)
+            if thrifty and len(children) > _COSTLY_WIDTH and risk > self.cells[index].risk:
+                break
         return room
 
-    def graft(self, index: int, subtree: list[Cell]) -> None:
-        """Put a subtree in the place of the leaf that it grew from."""
+    def graft(self, index: int, subtree: list[Cell], frontier: _Frontier) -> _Frontier:
+        """Put a subtree in the place of the leaf that it grew from, and return its frontier, renumbered."""
         shift, parent = len(self.cells) - 1, self.cells[index].parent
         for cell in subtree:
             cell.parent = cell.parent + shift if cell.parent else index
@@ -277,6 +292,7 @@ class Growth:
         subtree[0].parent = parent
         self.cells[index] = subtree[0]
         self.cells += subtree[1:]
+        return {leaf + shift if leaf else index: fetch for leaf, fetch in frontier.items()}
 
     def prune(self) -> None:
         """Cut the subtrees that do not lower the risk. The root keeps its children."""
@@ -298,7 +314,7 @@ class Growth:
 
     def fit(self, batch: Batch, max_leaves: int, n_jobs: int | None) -> None:
         """Grow from the root. Subtrees get budgets and seeds beforehand, so workers do not matter."""
-        frontier = {0: batch} if self.is_open(self.cells[0]) else {}
+        frontier: _Frontier = {0: partial(copy, batch)} if self.is_open(self.cells[0]) else {}
         with progress_bar(max_leaves, "Growing the tree") as bar:
             room = self.grow(frontier, max_leaves - 1, until=_SUBTREES)
             if frontier and room:
@@ -306,35 +322,27 @@ class Growth:
                 shares = np.cumsum([self.cells[index].loss for index in frontier])
                 budgets = np.diff(np.round(room * shares / shares[-1]), prepend=0).astype(int).tolist()
                 seeds = self.rng.integers(2**63, size=len(frontier)).tolist()
-                jobs = [
-                    (self.rules, self.cells[index], frontier[index], budget, seed)
+                jobs = (
+                    (self.rules, self.cells[index], frontier[index](), budget, seed)
                     for index, budget, seed in zip(frontier, budgets, seeds, strict=True)
-                ]
-                subtrees = parallel_map(_grow_subtree, jobs, n_jobs=n_jobs)
+                )
+                subtrees, wanting = parallel_map(_grow_subtree, jobs, n_jobs=n_jobs), _Frontier()
                 for index, budget, subtree in zip(frontier, budgets, subtrees, strict=True):
-                    self.graft(index, subtree)
+                    wanting |= self.graft(index, *subtree)
                     bar.update(budget)
-                room = max_leaves - self.n_leaves
+                room = max_leaves - self.n_leaves  # what the subtrees left of their budgets
                 if room > (0 if isinstance(self.rules.task, Clustering) else max_leaves // 12):
-                    self._spend_the_rest(batch, room)
+                    worst = sorted(wanting, key=lambda index: -self.cells[index].loss)[:room]
+                    self.grow({index: wanting[index] for index in worst}, room, thrifty=True)
         self.prune()
 
-    def _spend_the_rest(self, batch: Batch, room: int) -> None:
-        """Pass on what subtrees that stopped early left of their budgets."""
-        wanting = [
-            index for index, cell in enumerate(self.cells) if cell.router is None and self.is_open(cell)
-        ]
-        if wanting:
-            wanting = sorted(wanting, key=lambda index: -self.cells[index].loss)[:room]
-            rows = group_rows(Routes(self.cells, self.rules.levels).leaves(batch.raw), len(self.cells))
-            self.grow({index: batch.take(rows[index]) for index in wanting}, room)
 
-
-def _grow_subtree(job: tuple[Rules, Cell, Batch, int, int]) -> list[Cell]:
+def _grow_subtree(job: tuple[Rules, Cell, Batch, int, int]) -> tuple[list[Cell], _Frontier]:
     rules, root, batch, room, seed = job
     growth = Growth(rules, replace(root), np.random.default_rng(seed))
     # A worker may get its arrays read-only, for which numba would compile everything again.
     batch = batch if batch.raw.flags.writeable else batch.take(np.arange(len(batch.raw)))
+    frontier: _Frontier = {0: partial(copy, batch)}
     # The last few leaves would each cost a whole annealing. They are better pooled, and spent in wide splits.
-    growth.grow({0: batch}, room, reserve=room // 4)
-    return growth.cells
+    growth.grow(frontier, room, reserve=room // 4)
+    return growth.cells, frontier

@@ -15,8 +15,8 @@ from ._local_models import (
     AffineFit,
     LazyFit,
     as_local_models,
-    check_regression,
     can_learn_online,
+    check_regression,
 )
 from ._resolutions import Level, as_levels
 from ._tree_base import TreeEstimator
