@@ -19,6 +19,7 @@ from zonodl.water import hanoi, simulate_leaks
 NETWORK = hanoi(demand_scale=0.5)
 AUTHORS = {2: [3, 11], 3: [11, 14, 28], 5: [7, 8, 11, 28, 30]}
 ROWS = [
+    (5, "most_used", "published"),
     (5, "most_used", "lcksvd"),
     (5, "most_used_per_fault", "lcksvd"),
     (5, "projection", "graph"),
@@ -29,15 +30,15 @@ ROWS = [
     (5, "joint", "gaussian"),
     (5, "separation", "dictionary"),
     (5, "separation", "gaussian"),
-    (3, "most_used", "lcksvd"),
+    (3, "most_used", "published"),
     (3, "separation", "gaussian"),
 ]
 
 
 @cache
 def scenarios(uncertainty, seed):
-    train = simulate_leaks(NETWORK, np.arange(8, 31, 2), uncertainty=uncertainty, seed=1000 + 2 * seed)
-    return train, simulate_leaks(NETWORK, np.arange(9, 32, 2), uncertainty=uncertainty, seed=1001 + 2 * seed)
+    train = simulate_leaks(NETWORK, np.arange(8, 31, 2), uncertainty=uncertainty, seed=5000 + 2 * seed)
+    return train, simulate_leaks(NETWORK, np.arange(9, 32, 2), uncertainty=uncertainty, seed=5001 + 2 * seed)
 
 
 @cache
@@ -47,12 +48,19 @@ def sensors(uncertainty, seed, count, method):
     return place_sensors(train.residuals, train.labels, count, **options).sensors
 
 
+def make_locator(method, sensors, seed=0):
+    if method == "published":  # its weights hold for residuals in metres only
+        return FaultLocator("lcksvd", learner_params={"alpha": 16, "beta": 4}, random_state=seed)
+    pipes = NETWORK.laplacian(np.array(NETWORK.junctions)[sensors])
+    return FaultLocator(
+        method, learner_params={"laplacian": pipes} if method == "graph" else None, random_state=seed
+    )
+
+
 def trial(uncertainty, seed, count, placement, method):
     """Return the accuracy, the coverage and mean size of the candidate sets, and the false-alarm rate."""
     (train, test), s = scenarios(uncertainty, seed), sensors(uncertainty, seed, count, placement)
-    graph = {"laplacian": NETWORK.laplacian(np.array(NETWORK.junctions)[s])} if method == "graph" else None
-    locator = FaultLocator(method, learner_params=graph, random_state=seed)
-    locator.fit(train.residuals[:, s], train.labels, train.healthy[:, s])
+    locator = make_locator(method, s, seed).fit(train.residuals[:, s], train.labels, train.healthy[:, s])
     sets = locator.candidates(test.residuals[:, s])
     return (
         locator.score(test.residuals[:, s], test.labels),
@@ -75,14 +83,14 @@ def protocol_rows(n_seeds):
 
 
 def small_leak_rows():
-    """Yield the coverage and mean size of plain and widened sets, for leaks below the trained 8 to 30."""
+    """Yield the coverage and mean size of the default and the conformal sets, for leaks below the trained 8 to 30."""
     for uncertainty in ("mild", "hard"):
         train, s = scenarios(uncertainty, 0)[0], sensors(uncertainty, 0, 5, "separation")
         locator = FaultLocator().fit(train.residuals[:, s], train.labels, train.healthy[:, s])
         for size in (1, 2, 4, 6, 19):
             test = simulate_leaks(NETWORK, [size], draws=60, uncertainty=uncertainty, seed=size)
             truth = test.labels[:, None] == locator.classes_
-            both = (locator.candidates(test.residuals[:, s], smaller=each) for each in (False, True))
+            both = (locator.candidates(test.residuals[:, s], smaller=each) for each in (True, False))
             yield (
                 uncertainty,
                 size,
@@ -95,9 +103,9 @@ def published_rows(path):
     R, labels = data["R"].T, data["H_train"].argmax(axis=0)
     for count, theirs in AUTHORS.items():
         cells = [count, theirs]
-        for placement, method in (("most_used", "lcksvd"), ("separation", "gaussian")):
+        for placement, method in (("most_used", "published"), ("separation", "gaussian")):
             s = place_sensors(R, labels, count, method=placement).sensors
-            locator = FaultLocator(method).fit(R[:, s], labels)
+            locator = make_locator(method, s).fit(R[:, s], labels)
             cells += [
                 s.tolist(),
                 f"{locator.score(data['R_test'].T[:, s], data['H_test'].argmax(axis=0)):.1%}",
@@ -107,12 +115,12 @@ def published_rows(path):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, default=8, help="at most 2 are used for lcksvd and graph")
+    parser.add_argument("--seeds", type=int, default=8, help="at most 2 are used for the slow locators")
     parser.add_argument("--residuals")
     arguments = parser.parse_args()
     print_machine("epanet-plus")
     if arguments.residuals:
-        header = ["sensors", "authors' rows", "strategy (a)", "with lcksvd", "separation", "with gaussian"]
+        header = ["sensors", "authors' rows", "strategy (a)", "as published", "separation", "with gaussian"]
         print_table(header, published_rows(arguments.residuals))
     header = [
         "sensors",
@@ -125,4 +133,4 @@ if __name__ == "__main__":
         "false alarms (hard)",
     ]
     print_table(header, protocol_rows(arguments.seeds))
-    print_table(["uncertainty", "emitter", "95% sets", "with smaller=True"], small_leak_rows())
+    print_table(["uncertainty", "emitter", "95% sets", "with smaller=False"], small_leak_rows())

@@ -14,6 +14,7 @@ from sklearn.utils.metadata_routing import UNUSED
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from .._core.arrays import BoolArray, FloatArray, IntArray, as_count, as_matrix
+from .._core.progress import progress_bar
 from ._calibration import conformal_sets, fit_temperature, folds, healthy_energies, likeliest, p_values
 from ._dictionaries import FaultAtoms, LabelledDictionary, choose_atom_count
 from ._gaussian import GaussianModel, check_size, choose_shrinkage
@@ -194,12 +195,15 @@ class FaultLocator(ClassifierMixin, BaseEstimator):
         self._rays = Rays.fit(white, faults)
         train = self._trainer(R, white, faults, seed)
         scores, truths = [np.empty((0, len(classes)))], [np.empty(0, dtype=np.int64)]
-        for mask in folds(faults):
-            self._model = train(~mask)
-            rows = rng.permutation(np.flatnonzero(mask))[: max(_SCORED_ENTRIES // len(classes), 2000)]
-            scores.append(self._scores(R[rows]))
-            truths.append(faults[rows])
-        self._model = train(slice(None))
+        masks = list(folds(faults))
+        with progress_bar(len(masks) + 1, "Fitting") as bar:
+            for mask in masks:
+                self._model = train(~mask)
+                rows = rng.permutation(np.flatnonzero(mask))[: max(_SCORED_ENTRIES // len(classes), 2000)]
+                scores.append(self._scores(R[rows]))
+                truths.append(faults[rows])
+                bar.update()
+            self._model = train(slice(None))
         energies = np.empty(0) if quiet is None else healthy_energies(quiet, self._noise.floor)
         self._calibrate(np.vstack(scores), np.concatenate(truths), energies)
         self.classes_ = classes
