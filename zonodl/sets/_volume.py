@@ -1,4 +1,7 @@
-r"""Exact zonotope volume, :math:`2^n \sum_S |\det G_S|`, and its derivatives in the scales."""
+r"""Exact zonotope volume, :math:`2^n \sum_S |\det G_S|`, and its derivatives in the scales.
+
+These functions take plain generator matrices, for the packages that optimise over zonotopes.
+"""
 
 import math
 from dataclasses import dataclass
