@@ -80,6 +80,13 @@ def test_the_clearings_among_many_obstacles_are_found():
     assert result.set.volume() >= 0.995 * 3 * 3.4**2
 
 
+def test_a_short_search_among_scattered_obstacles_nears_a_long_one():
+    rng = np.random.default_rng(0)
+    blocks = [zd.Zonotope(rng.uniform(1, 9, 2), 1.5 / 50**0.5 * rng.normal(size=(2, 2))) for _ in range(50)]
+    result = zd.cover(zd.Box([0, 0], [10, 10]), 8, obstacles=blocks, effort=0.5)
+    assert result.coverage > 0.515  # the best eight of 1,200 grown zonotopes reach 0.526
+
+
 def test_obstacles_in_space_are_avoided():
     blocks = [
         zd.Zonotope(center, 0.4 * rotation(3, seed)) for seed, center in enumerate([[1, 1, 1], [2, 2, 1.5]])

@@ -169,7 +169,8 @@ class Search:
             if best.share >= self.goal or self.task.out_of_time:
                 break
             if (moved := self._move(best.layout, count, rounds, rng)).share > best.share:
-                best = self._snapped(moved, rounds, rng)
+                # Snapping moves every zonotope, which in a large cover costs many moves.
+                best = self._snapped(moved, rounds, rng) if self._movers(count) == count else moved
         return best
 
     def _move(self, layout: Layout, count: int, rounds: int, rng: np.random.Generator) -> Scored:
