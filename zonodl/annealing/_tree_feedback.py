@@ -235,12 +235,8 @@ class Divider:
 def _anneal_labelled(
     X: FloatArray, labels: FloatArray, level: Level, size: int, rng: np.random.Generator
 ) -> LabelledAnnealer:
-    annealer = LabelledAnnealer(
-        Codebook(X.shape[1], level.divergence),
-        size,
-        growth=0.5,
-        dwell=10,
-        keep_path=False,
-    )
+    # Routing is hard and the stages are short, so a node does best to cool quickly.
+    book = Codebook(X.shape[1], level.divergence)
+    annealer = LabelledAnnealer(book, size, cooling=0.3, growth=0.5, dwell=10, keep_path=False)
     annealer.fit(X, rng, labels, steps=3)
     return annealer
