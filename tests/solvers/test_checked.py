@@ -1,3 +1,5 @@
+from contextlib import nullcontext, suppress
+
 import cvxpy as cp
 import numpy as np
 import pytest
@@ -87,3 +89,57 @@ def test_a_finite_set_counts_as_integer():
     problem = cp.Problem(cp.Minimize(x[0]), [cp.FiniteSet(x[0], [2, 5])])
     assert choose_solver(problem) == "HIGHS"
     assert solve(problem) == pytest.approx(2)
+
+
+@pytest.mark.parametrize("size", [1e-9, 1e-4, 1e9])
+@pytest.mark.parametrize("loose", [False, True])
+def test_squares_in_constraints_do_not_depend_on_size(size, loose):
+    x, goal = cp.Variable(2), size * np.array([6, 8])
+    bounds = [x <= 1e3 * max(size, 1)] * loose
+    for inside in (cp.sum_squares(x) <= 25 * size**2, cp.square(x) <= size**2 * np.array([9, 16])):
+        solve(cp.Problem(cp.Minimize(cp.sum_squares(x - goal)), [inside, *bounds]))
+        np.testing.assert_allclose(x.value / size, [3, 4], atol=1e-4)
+
+
+@pytest.mark.parametrize("size", [1e-5, 1, 1e5])
+def test_a_square_in_a_constraint_keeps_its_dual(size):
+    x = cp.Variable(2)
+    inside = cp.sum_squares(x) <= 25 * size**2
+    solve(cp.Problem(cp.Maximize(np.array([3, 4]) @ x), [inside]))
+    assert inside.dual_value * size == pytest.approx(0.5, rel=1e-4)
+
+
+@pytest.mark.parametrize("distance", [cp.norm1, cp.sum_squares, cp.norm])
+@pytest.mark.parametrize(
+    ("size", "origin", "price"), [(1e-3, 0, 1), (1e-9, 0, 1), (1e8, 0, 1), (1, 1e6, 1), (1, 0, 1e-10)]
+)
+def test_the_nearest_room_does_not_depend_on_units(distance, size, origin, price):
+    corners, x = 1.5 * np.random.default_rng(0).normal(size=(5, 3)), cp.Variable(3)
+    rooms = zd.Union([zd.Box(size * corner + origin, size * (corner + 0.7) + origin) for corner in corners])
+    goal = np.array([0.4, -0.3, 1.1])
+    expected = min((goal.clip(each, each + 0.7) for each in corners), key=lambda p: distance(p - goal).value)
+    solve(cp.Problem(cp.Minimize(price * distance(x - size * goal - origin)), zd.member(x, rooms)))
+    np.testing.assert_allclose((x.value - origin) / size, expected, atol=1e-4)
+
+
+def test_integers_alone_with_a_full_quadratic_form():
+    x, Q, goal = cp.Variable(2, integer=True), np.array([[5, 4.9], [4.9, 5]]), np.array([0.6, 0.55])
+    grid = np.mgrid[-3:4, -3:4].reshape(2, -1).T - goal
+    value = solve(cp.Problem(cp.Minimize(1e-9 * cp.quad_form(x - goal, Q)), [1e-12 * x <= 3e-12]))
+    assert value / 1e-9 == pytest.approx(np.einsum("ij,jk,ik->i", grid, Q, grid).min())
+    assert (solve(cp.Problem(cp.Maximize(1e-12 * cp.sum(x)), [1e-12 * x <= 3e-12])), *x.value) == (
+        6e-12,
+        3,
+        3,
+    )
+
+
+@pytest.mark.parametrize("distance", [cp.norm1, cp.sum_squares])
+@pytest.mark.parametrize("bound", [1e3, 1e7, 1e10])
+def test_a_loose_big_m_gives_the_optimum_or_an_error(distance, bound):
+    random, x, used = np.random.default_rng(0), cp.Variable(4), cp.Variable(4, boolean=True)
+    cost = cp.Minimize(distance(random.normal(size=(4, 4)) @ x - random.normal(size=4)))
+    expected = min(cp.Problem(cost, [x[np.arange(4) != j] == 0]).solve(cp.CLARABEL) for j in range(4))
+    with suppress(cp.SolverError) if bound > 1e3 else nullcontext():
+        value = zd.Problem(cost, [cp.abs(x) <= bound * used, cp.sum(used) <= 1]).solve()
+        assert value == pytest.approx(expected, rel=1e-5)

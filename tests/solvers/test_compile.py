@@ -7,8 +7,7 @@ import numpy as np
 import pytest
 
 from zonodl._core.errors import InfeasibleError, SolverError
-from zonodl.solvers import _compile_backends
-from zonodl.solvers._compile import compilable, compile
+from zonodl.solvers import NotCompilableError, _compile_backends, compile
 
 
 def reference(problem):
@@ -183,10 +182,10 @@ def test_other_problem_classes_are_refused():
         (p * p * cp.norm1(x), [], "not DPP"),
         (-cp.norm1(x), [], "not convex"),
         (cp.sum(x), [x == cp.Variable(2, boolean=True)], "integer"),
+        (cp.sum(x), [cp.FiniteSet(x, [1, 2])], "integer"),
     ]:
         problem = cp.Problem(cp.Minimize(objective), constraints)
-        assert not compilable(problem)
-        with pytest.raises(ValueError, match=reason):
+        with pytest.raises(NotCompilableError, match=reason):
             compile(problem)
 
 
@@ -224,13 +223,36 @@ def test_a_state_that_has_decayed_to_dust_is_still_feasible(price):
         assert fast(value)[z][0] == pytest.approx(value, rel=1e-7, abs=1e-15)
 
 
-def test_a_large_lasso_restarts_from_the_last_answer():
-    x, data = cp.Variable(100), cp.Parameter(100)
+@pytest.mark.parametrize(("n", "solver"), [(100, "CONDENSED"), (700, "OSQP")])
+def test_a_large_lasso_restarts_from_the_last_answer(n, solver):
+    x, data = cp.Variable(n), cp.Parameter(n)
     fast = compile(cp.Problem(cp.Minimize(cp.sum_squares(x - data) / 2 + cp.norm1(x))))
-    for values in 0.3 * np.random.default_rng(0).integers(-9, 9, size=(3, 100)):
+    for values in 0.3 * np.random.default_rng(0).integers(-9, 9, size=(3, n)):
         solution = fast(values)
         np.testing.assert_allclose(solution[x], values - values.clip(-1, 1), atol=1e-8)
-    assert solution.solver == "OSQP"
+    assert solution.solver == solver
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_hinge_costs_beside_hard_constraints(seed):
+    rng = np.random.default_rng(seed)
+    x, goal, weight = cp.Variable(20), cp.Parameter(20), cp.Parameter(nonneg=True)
+    A, B, C = rng.normal(size=(3, 30, 20))
+    hinges = weight * cp.sum(cp.pos(A @ x - 1)) + cp.sum(cp.maximum(B @ x, 2 - 3 * C @ x)) + cp.norm1(x)
+    problem = cp.Problem(cp.Minimize(cp.sum_squares(x - goal) + hinges), [x <= 0.5, cp.sum(x) == 1])
+    fast = compile(problem)
+    for weight.value, size in (1, 1), (1, 30), (0.01, 1), (100, 5), (0, 1):
+        goal.value = size * rng.normal(size=20)
+        solution = fast()
+        assert solution.value == pytest.approx(reference(problem), rel=1e-8)
+        assert solution.solver == "CONDENSED"
+
+
+def test_a_linear_program_follows_its_costs_and_then_its_bounds():
+    x, cost, limit = cp.Variable(100), cp.Parameter(100), cp.Parameter()
+    fast = compile(cp.Problem(cp.Minimize(cost @ x), [cp.abs(x) <= limit]), [cost, limit])
+    for costs, size in zip(np.random.default_rng(0).normal(size=(4, 100)), (1, 1, 2, 2), strict=True):
+        np.testing.assert_allclose(fast(costs, size)[x], -size * np.sign(costs))
 
 
 def test_threads_that_share_a_function_get_their_own_answers():

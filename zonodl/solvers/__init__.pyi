@@ -1,7 +1,9 @@
 from ._checked import solve as solve
+from ._checked import status_warnings_off as status_warnings_off
 from ._checked import worst_residual as worst_residual
 from ._choice import choose_solver as choose_solver
 from ._choice import has_integers as has_integers
+from ._choice import solver_accuracy as solver_accuracy
 from ._choice import solver_arguments as solver_arguments
 from ._compile import CompiledProblem as CompiledProblem
 from ._compile import CompiledSolution as CompiledSolution

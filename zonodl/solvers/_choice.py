@@ -7,8 +7,10 @@ import cvxpy as cp
 from zonodl._core.extras import require
 
 from ._scaled_clarabel import ScaledClarabel
+from ._scaled_integer import ScaledInteger
 
-_SCALED_CLARABEL = ScaledClarabel()  # one instance, because CVXPY keys its compilation cache on it
+# One instance of each, because CVXPY keys its compilation cache on it.
+_DEFAULTS = {"CLARABEL": ScaledClarabel(), "HIGHS": ScaledInteger("HIGHS"), "SCIP": ScaledInteger("SCIP")}
 _ASSUMED_ACCURACY = 1e-6  # of a solver that is not listed below
 _TOLERANCES: dict[str, dict[str, float]] = {
     "SCALED_CLARABEL": {"tol_gap_abs": 1e-10, "tol_gap_rel": 1e-10, "tol_feas": 1e-10},
@@ -33,7 +35,7 @@ def has_integers(problem: cp.Problem) -> bool:
 
 
 def choose_solver(problem: cp.Problem) -> str:
-    """Name the solver that zonodl uses for a problem.
+    """Name the solver that zonodl uses, on rescaled data, for a problem.
 
     Clarabel takes every continuous problem, HiGHS the mixed-integer linear ones, and SCIP
     (the ``mip`` extra) the other mixed-integer ones.
@@ -50,8 +52,7 @@ def choose_solver(problem: cp.Problem) -> str:
 def solver_arguments(problem: cp.Problem, solver: Any, options: dict[str, Any]) -> dict[str, Any]:
     """Return the keywords for ``problem.solve``: a solver and tight tolerances, under the caller's options."""
     if solver is None:
-        solver = choose_solver(problem)
-        solver = _SCALED_CLARABEL if solver == "CLARABEL" else solver
+        solver = _DEFAULTS[choose_solver(problem)]
     tolerances = _TOLERANCES.get(_name(solver), {})
     if _name(solver) == "SCS" and "eps" in options:  # which stands for both of its tolerances
         tolerances = {}
@@ -69,20 +70,12 @@ def solver_accuracy(arguments: dict[str, Any], size: float = 1.0) -> float:
         accuracy = max(_ASSUMED_ACCURACY, float(arguments.get("scip_params", {}).get("limits/gap", 0)))
     else:
         accuracy = max(1e-8, *(float(arguments.get(name, 0)) for name in (*names, "eps")))
-    is_rescaled = isinstance(arguments["solver"], ScaledClarabel)
+    is_rescaled = isinstance(arguments["solver"], ScaledClarabel | ScaledInteger)
     return accuracy if is_rescaled else accuracy / min(1.0, max(size, accuracy))
 
 
-def takes_cones(solver: Any) -> bool:
-    """Say whether a solver, or the default one for None, takes second-order cones."""
-    if solver is None:
-        return True
-    try:
-        cp.Problem(cp.Minimize(cp.norm(cp.Variable(2)))).get_problem_data(solver)
-    except cp.SolverError:
-        return False
-    return True
-
-
 def _name(solver: Any) -> str:
+    """Return the name under which a solver's options are listed."""
+    if isinstance(solver, ScaledInteger):
+        return solver.solver
     return solver.upper() if isinstance(solver, str) else str(solver.name())

@@ -15,10 +15,13 @@ from scipy import sparse
 
 from zonodl._core.arrays import FloatArray
 from zonodl._core.errors import InfeasibleError, SolverError
-from zonodl.solvers import _compile_backends as backends
-from zonodl.solvers._compile_condensed import Condensed
-from zonodl.solvers._compile_form import NotCompilableError, ParametricForm, Program
-from zonodl.solvers._compile_scaling import Scaling, assess, choose_scaling, extents, has_drifted
+
+from . import _compile_backends as backends
+from ._compile_condensed import Condensed
+from ._compile_form import ParametricForm, Program
+from ._compile_hinged import Hinged
+from ._compile_residual import assess, extents, has_drifted
+from ._scaling import Units, typical_units
 
 _TOLERANCE = 1e-8
 _LAST_RESORT = 1e-6  # accepted only when no solver does better
@@ -77,24 +80,25 @@ def _is_acceptable(answer: _Answer | None) -> bool:
 
 
 class _Workspace:
-    """The problem under one scaling, with the solvers that have been set up for it."""
+    """The problem in one choice of units, with the solvers that have been set up for it."""
 
-    def __init__(self, form: ParametricForm, theta: FloatArray, scaling: Scaling, solver: str | None) -> None:
-        self.form, self.scaling = form, scaling
-        rows, columns, cost = scaling.rows, scaling.columns, scaling.cost
-        self._p_scales = cost * columns[form.P.rows] * columns[form.P.columns]
-        self._a_scales = rows[form.A.rows] * columns[form.A.columns]
+    def __init__(self, form: ParametricForm, theta: FloatArray, units: Units, solver: str | None) -> None:
+        self.units = units
+        rows, columns, cost = units.row_factors, units.column_factors, 1 / units.cost
+        self.rows, self.columns = rows, columns
+        p_scales = cost * columns[form.P.rows] * columns[form.P.columns]
+        a_scales = rows[form.A.rows] * columns[form.A.columns]
         self._vectors = sparse.vstack([form.q * (cost * columns)[:, None], form.b * rows[:, None]], "csr")
         if self._vectors.shape[0] * form.n_theta < 20_000:
             self._vectors = self._vectors.toarray()
         self.program = form.at(theta)
-        self.program.P.data *= self._p_scales
-        self.program.A.data *= self._a_scales
+        self.program.P.data *= p_scales
+        self.program.A.data *= a_scales
         self._varying = [
             (matrix, source.entries, scales, extents(matrix))
             for matrix, source, scales in (
-                (self.program.P, form.P, self._p_scales),
-                (self.program.A, form.A, self._a_scales),
+                (self.program.P, form.P, p_scales),
+                (self.program.A, form.A, a_scales),
             )
             if source.varies
         ]
@@ -103,6 +107,9 @@ class _Workspace:
         if solver is None and form.P.entries.nnz and not self._varying:
             with suppress(np.linalg.LinAlgError):
                 self.solvers["CONDENSED"] = Condensed(self.program, form)
+            if not self.solvers and len(columns) > _DENSE_VARIABLES:
+                with suppress(np.linalg.LinAlgError):
+                    self.solvers["CONDENSED"] = Hinged(self.program)
         for name in [solver] if solver else self._ranking():
             self.solvers[name] = _BACKENDS[name]()
 
@@ -114,8 +121,8 @@ class _Workspace:
         return ["DAQP"] * dense + ["HIGHS"] * linear + ["OSQP"] * splitting + ["PIQP", "CLARABEL"]
 
     def load(self, theta: FloatArray) -> bool:
-        """Take new parameter values, and tell whether the scaling still suits them."""
-        vectors, n = self._vectors @ theta, len(self.scaling.columns)
+        """Take new parameter values, and tell whether the units still suit them."""
+        vectors, n = self._vectors @ theta, len(self.columns)
         self.program.q, self.program.b = vectors[:n], vectors[n:]
         suits = True
         for matrix, entries, scales, reference in self._varying:
@@ -129,7 +136,7 @@ class _Workspace:
         A closed loop that has converged leaves such states, and no solver resolves them.
         """
         sizes = np.abs(self.program.b)
-        dust = (sizes > 0) & (sizes < _DUST * np.minimum(1.0, self.scaling.rows))
+        dust = (sizes > 0) & (sizes < _DUST * np.minimum(1.0, self.rows))
         self.program.b[dust] = 0.0
         return bool(dust.any())
 
@@ -187,42 +194,38 @@ class CompiledProblem:
             return self._optimum(theta)
 
     def _optimum(self, theta: FloatArray) -> CompiledSolution:
-        if self._workspace is None or not self._workspace.load(theta):
-            self._workspace = self._prepare(theta)
-        space = self._workspace
-        found = self._solve(space)
-        if not _is_acceptable(found):
-            space = self._workspace = self._prepare(theta)
+        found = None
+        if (space := self._workspace) is not None and space.load(theta):
+            found = self._solve(space)
+        if space is None or not _is_acceptable(found):
+            space = self._workspace = self._prepare(theta, typical_units(self._form.at(theta)))
             found = self._solve(space)
         if found is not None and not _is_acceptable(found) and found.x.any():
             size, quadratic = float(np.abs(found.x).max()), bool(space.program.P.data.any())
-            space = _Workspace(
-                self._form, theta, space.scaling.resized(size, quadratic=quadratic), self._solver
-            )
+            resized = self._prepare(theta, space.units.resized(size, quadratic=quadratic))
+            if _is_acceptable(found := self._solve(resized)):
+                space = self._workspace = resized
+        if not _is_acceptable(found) and space.forget_dust():
             found = self._solve(space)
-        if not _is_acceptable(found):
-            space = self._workspace
-            if space.forget_dust():
-                found = self._solve(space)
         if found is None or not _is_acceptable(found):
             raise SolverError(
                 f"No answer from {', '.join(space.solvers)} passed the residual check. "
                 "The problem is ill conditioned, or on the edge of feasibility."
             )
         name, x, y, objective, residual = found
-        form, scaling = self._form, space.scaling
+        form, cost = self._form, space.units.cost
         return CompiledSolution(
-            form.sign * float(objective / scaling.cost + form.offset @ theta),
+            form.sign * float(objective * cost + form.offset @ theta),
             residual,
             name,
             form,
-            x * scaling.columns,
-            y * scaling.rows / scaling.cost,
+            x * space.columns,
+            y * space.rows * cost,
             theta,
         )
 
-    def _prepare(self, theta: FloatArray) -> _Workspace:
-        return _Workspace(self._form, theta, choose_scaling(self._form.at(theta)), self._solver)
+    def _prepare(self, theta: FloatArray, units: Units) -> _Workspace:
+        return _Workspace(self._form, theta, units, self._solver)
 
     def _solve(self, space: _Workspace) -> _Answer | None:
         """Return the first answer that meets the tolerance, or else the best there is."""
@@ -236,6 +239,7 @@ class CompiledProblem:
                         return answer
                     if answer.residual < (np.inf if best is None else best.residual):
                         best = answer
+                    diagnosed = diagnosed or (_is_acceptable(answer) and _is_feasible(program, answer.x))
                 if not diagnosed and (name != "OSQP" or self._solver):  # its stalling is no symptom
                     _raise_if_ill_posed(program)
                     diagnosed = True
@@ -261,6 +265,11 @@ def _relax(program: Program) -> Program:
     b = program.b.copy()
     b[program.n_equalities :] += _TOLERANCE / 2 * np.abs(b[program.n_equalities :])
     return replace(program, b=b)
+
+
+def _is_feasible(program: Program, x: FloatArray) -> bool:
+    costless = replace(program, P=0 * program.P, q=0 * program.q)
+    return assess(costless, x, np.zeros(len(program.b)))[1] <= _TOLERANCE
 
 
 def _raise_if_ill_posed(program: Program) -> None:
@@ -304,12 +313,3 @@ def compile(
     (array([0.75, 0.25]), 0.125)
     """
     return CompiledProblem(problem, parameters, solver)
-
-
-def compilable(problem: cp.Problem) -> bool:
-    """Tell whether :func:`compile` takes this problem."""
-    try:
-        ParametricForm(problem)
-    except NotCompilableError:
-        return False
-    return True

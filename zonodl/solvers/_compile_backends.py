@@ -9,15 +9,18 @@ import numpy as np
 from scipy import sparse
 
 from zonodl._core.arrays import FloatArray
-from zonodl.solvers._compile_form import Program
+
+from ._compile_form import Program
 
 Candidate: TypeAlias = tuple[FloatArray, FloatArray] | None
 
-ACCURACY = 1e-10
-DAQP_INFINITY = 1e30
-_DAQP_EQUALITY = 5
+_ACCURACY = 1e-10
+_DAQP_INFINITY = 1e30
+_DAQP_EQUALITY, _DAQP_SOFT = 5, 8
+_SOFTNESS = 1e6
+_HIGHS_DUAL, _HIGHS_PRIMAL = 1, 4
 _OSQP_SETTINGS = {
-    "eps_abs": 10 * ACCURACY, "eps_rel": 0.0, "max_iter": 1000, "check_termination": 10,
+    "eps_abs": 10 * _ACCURACY, "eps_rel": 0.0, "max_iter": 1000, "check_termination": 10,
     "adaptive_rho_tolerance": 2, "verbose": False,
 }  # fmt: skip
 
@@ -37,30 +40,49 @@ class Daqp:
 
     def __init__(self) -> None:
         self._model: Any = None
+        self._prices: Any = None
 
     def solve(self, program: Program, *, new_matrices: bool) -> Candidate:
-        lower = _lower_bounds(program, DAQP_INFINITY)
+        lower = _lower_bounds(program, _DAQP_INFINITY)
         if self._model is None or new_matrices:
             sense = np.zeros(len(lower), dtype=np.intc)
             sense[: program.n_equalities] = _DAQP_EQUALITY
+            if program.prices is not None:
+                sense[np.isfinite(program.prices)] = _DAQP_SOFT
             # DAQP keeps pointers into these arrays.
             self._data = (program.P.toarray(), program.A.toarray(), sense)
-            self._model = daqp.Model()
+            self._model, self._prices = daqp.Model(), None
             # A singular Hessian gets proximal steps; their default weight is too small for this accuracy.
             self._model.settings = {
-                "primal_tol": ACCURACY / 100,
-                "eta_prox": ACCURACY / 100,
+                "primal_tol": _ACCURACY / 100,
+                "eta_prox": _ACCURACY / 100,
                 "eps_prox": -0.01,
+                "rho_soft": _SOFTNESS,
             }
             flag, _ = self._model.setup(self._data[0], program.q, self._data[1], program.b, lower, sense)
         else:
             flag = self._model.update(f=program.q, bupper=program.b, blower=lower)
         if flag >= 0:
-            x, _, flag, info = self._model.solve()
+            x, _, flag, info = (
+                self._model.solve()
+                if program.prices is None
+                else self._solve_priced(program.q, program.prices)
+            )
             if flag > 0:
                 return np.array(x), np.array(info["lam"])
         self._model = None
         return None
+
+    def _solve_priced(self, q: FloatArray, prices: FloatArray) -> Any:
+        """DAQP charges a broken row a small square as well. A second solve cancels that square's pull."""
+        if not np.array_equal(prices, self._prices):  # which costs a new factorisation
+            self._model.soft_weights(w_u=np.where(prices < np.inf, prices, 0.0))
+            self._prices = prices
+        x, value, flag, info = self._model.solve()
+        if flag > 0 and (surplus := np.maximum(info["lam"] - prices, 0)).any():
+            self._model.update(f=q - surplus @ self._data[1])
+            x, value, flag, info = self._model.solve()
+        return x, value, flag, {"lam": np.minimum(info["lam"], prices)}
 
 
 class Piqp:
@@ -85,8 +107,8 @@ class Piqp:
         if self._solver is None:
             self._solver = piqp.SparseSolver()
             settings = self._solver.settings
-            settings.eps_abs = settings.eps_rel = ACCURACY
-            settings.eps_duality_gap_abs = settings.eps_duality_gap_rel = ACCURACY / 100
+            settings.eps_abs = settings.eps_rel = _ACCURACY
+            settings.eps_duality_gap_abs = settings.eps_duality_gap_rel = _ACCURACY / 100
             settings.max_iter = 100
             self._solver.setup(**data)
         else:
@@ -122,7 +144,7 @@ class Osqp:
         if result.info.status_val == osqp.SolverStatus.OSQP_SOLVED:
             self._credit = min(self._credit + 1, 4)
             # A row whose terms all vanish is checked more strictly than the method converges.
-            return np.where(np.abs(result.x) > 20 * ACCURACY, result.x, 0.0), np.array(result.y)
+            return np.where(np.abs(result.x) > 20 * _ACCURACY, result.x, 0.0), np.array(result.y)
         self._credit -= 2
         return None
 
@@ -132,6 +154,7 @@ class Highs:
 
     def __init__(self) -> None:
         self._highs: Any = None
+        self._b: Any = None
 
     def solve(self, program: Program, *, new_matrices: bool) -> Candidate:
         import highspy
@@ -143,8 +166,12 @@ class Highs:
             self._highs.setOptionValue("output_flag", False)
             self._highs.setOptionValue("small_matrix_value", 1e-12)
             for side in ("primal", "dual"):
-                self._highs.setOptionValue(f"{side}_feasibility_tolerance", ACCURACY)
+                self._highs.setOptionValue(f"{side}_feasibility_tolerance", _ACCURACY)
         highs = self._highs
+        # The last basis is still feasible if only the costs have changed.
+        is_feasible = not new_matrices and np.array_equal(program.b, self._b)
+        highs.setOptionValue("simplex_strategy", _HIGHS_PRIMAL if is_feasible else _HIGHS_DUAL)
+        self._b = program.b.copy()
         if new_matrices:
             basis = highs.getBasis()
             highs.clearModel()
@@ -152,7 +179,7 @@ class Highs:
             highs.addRows(m, lower, program.b, A.nnz, A.indptr[:-1], A.indices, A.data)
             if basis.valid:
                 highs.setBasis(basis)
-        else:
+        elif not is_feasible:
             highs.changeRowsBounds(m, np.arange(m, dtype=np.int32), lower, program.b)
         highs.changeColsCost(n, np.arange(n, dtype=np.int32), program.q)
         highs.run()
@@ -171,7 +198,7 @@ class Clarabel:
 
         settings = clarabel.DefaultSettings()
         settings.verbose = False
-        settings.tol_feas = settings.tol_gap_abs = settings.tol_gap_rel = ACCURACY / 100
+        settings.tol_feas = settings.tol_gap_abs = settings.tol_gap_rel = _ACCURACY / 100
         k = program.n_equalities
         cones = [clarabel.ZeroConeT(k), clarabel.NonnegativeConeT(len(program.b) - k)]
         P, A = sparse.triu(program.P, format="csc"), program.A.tocsc()

@@ -14,9 +14,10 @@ from scipy import sparse
 from scipy.sparse.linalg import splu
 
 from zonodl._core.arrays import BoolArray, FloatArray, IntArray
-from zonodl.solvers._compile_backends import Candidate, Daqp
-from zonodl.solvers._compile_boxed import solve_boxed
-from zonodl.solvers._compile_form import ParametricForm, Program
+
+from ._compile_backends import Candidate, Daqp
+from ._compile_boxed import solve_boxed
+from ._compile_form import ParametricForm, Program
 
 Map = Callable[[FloatArray], FloatArray]
 
@@ -34,9 +35,11 @@ class Condensed:
     _reduce: Map
     _expand: Map
 
-    def __init__(self, program: Program, form: ParametricForm) -> None:
+    def __init__(self, program: Program, form: ParametricForm | None) -> None:
+        """Without the ``form`` no variable counts as boxed, and the program may have prices."""
         A, k = program.A, program.n_equalities
-        self._boxed, self._upper_rows, self._lower_rows = _find_boxed(program, form)
+        boxes = _find_boxed(program, form) if form else np.zeros((3, 0), dtype=np.int64)
+        self._boxed, self._upper_rows, self._lower_rows = boxes
         self._free = np.setdiff1d(np.arange(A.shape[1]), self._boxed)
         touched = np.diff(A[:, self._boxed].indptr) > 0
         self._couplings = np.flatnonzero(touched[:k])
@@ -57,6 +60,8 @@ class Condensed:
         movable = lengths > 1e-12 * (abs(dense_part[rows]) @ np.linalg.norm(self._basis, axis=1))
         if not movable[: len(self._couplings)].all():
             raise np.linalg.LinAlgError("An equality holds boxed variables alone.")
+        if program.prices is not None and np.isfinite(program.prices[rows[~movable]]).any():
+            raise np.linalg.LinAlgError("The equalities decide a row that has a price.")
         self._rows, self._lengths = rows[movable], lengths[movable]
         self._M = M[movable] / self._lengths[:, None]
         self._unit_rows = sparse.csr_array(dense_part[self._rows] / self._lengths[:, None])
@@ -77,12 +82,14 @@ class Condensed:
 
     def _eliminate(self, E: sparse.csr_array) -> None:
         k, n = E.shape
+        if ((self._P.diagonal() == 0) & (np.bincount(E.indices, minlength=n) == 0)).any():
+            raise np.linalg.LinAlgError("A variable has neither curvature nor an equality.")
         # Projecting random vectors gives an orthonormal null space without a dense factorisation of E.
         saddle = sparse.block_array([[sparse.eye_array(n), E.T], [E, None]], format="csc")
         if sparse.csgraph.structural_rank(saddle) < n + k:
             raise np.linalg.LinAlgError("The equalities are dependent.")
         try:
-            self._project = splu(saddle).solve
+            self._project = splu(saddle, permc_spec="MMD_AT_PLUS_A", diag_pivot_thresh=0.1).solve
         except RuntimeError as error:
             raise np.linalg.LinAlgError("The equalities are dependent.") from error
         null = np.random.default_rng(0).standard_normal((n, n - k))
@@ -151,6 +158,9 @@ class Condensed:
             reduced = [-found[1] @ self._M, found[1], found[0]]
         elif (size := -bounds.min(initial=0.0)) > 0:
             size = max(size, np.abs(free).max())
+            if program.prices is not None:
+                size = 16.0 ** np.ceil(np.log2(size) / 4)  # so that the scaled prices seldom change
+                self._reduced.prices = program.prices[self._rows] * self._lengths / size
             self._reduced.b = bounds / size
             if (found := self._daqp.solve(self._reduced, new_matrices=False)) is None:
                 return None
@@ -184,10 +194,10 @@ def _find_boxed(program: Program, form: ParametricForm) -> tuple[IntArray, IntAr
     """Return the boxed variables, and the rows of their upper and of their lower bounds."""
     A, k, n = program.A, program.n_equalities, len(program.q)
     varying: BoolArray = np.diff(form.b[:, :-1].indptr) > 0
-    bounds = k + np.flatnonzero((np.diff(A.indptr)[k:] == 1) & ~varying[k:])
-    columns, entries = A.indices[A.indptr[bounds]], A.data[A.indptr[bounds]]
+    bounds, columns, entries = program.simple_bounds()
+    above, below = ((side & ~varying[bounds]) for side in (entries > 0, entries < 0))
     upper, lower = np.full(n, -1), np.full(n, -1)
-    upper[columns[entries > 0]], lower[columns[entries < 0]] = bounds[entries > 0], bounds[entries < 0]
+    upper[columns[above]], lower[columns[below]] = bounds[above], bounds[below]
     costless = (np.diff(program.P.indptr) == 0) & (abs(form.q).sum(axis=1) == 0)
     only_bounded = np.bincount(A.indices[A.indptr[k] :], minlength=n) == 2
     loose = np.zeros(n, dtype=bool)

@@ -6,22 +6,12 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from zonodl._core.arrays import FloatArray, IntArray
+from zonodl._core.arrays import FloatArray
 
-MILD = 1e3  # scale factors within this ratio are left to the solver
+from ._scaling import MILD, Units, balance, largest_by
+
 _ROUNDING = 1e-13  # a row or column with nothing larger is taken for rounding error, and is not magnified
 _NO_BOUND = 1e20  # Clarabel's infinity
-
-
-@dataclass(frozen=True)
-class Units:
-    """A variable's unit is ``length * columns``, a row's is ``length / rows``, and the objective's is ``cost``."""
-
-    rows: FloatArray
-    columns: FloatArray
-    length: float = 1.0
-    cost: float | None = None
-    origin: FloatArray | None = None
 
 
 @dataclass(frozen=True)
@@ -38,12 +28,6 @@ class Verdict:
         return max(self.gap / (self.units.cost or np.inf), self.violation)
 
 
-def _largest(index: IntArray, values: FloatArray, count: int) -> FloatArray:
-    result = np.zeros(count)
-    np.maximum.at(result, index, values)
-    return result
-
-
 class ConeProgram:
     """Minimise ``x'Px / 2 + c'x`` with ``b - Ax`` in the cones."""
 
@@ -57,7 +41,7 @@ class ConeProgram:
         self.cones = np.repeat(np.arange(len(sizes)), sizes)  # the rows of one cone share a scale factor
         self.inequalities = slice(dims.zero, dims.zero + dims.nonneg)
         b = data["b"]
-        largest = np.maximum(_largest(self.A.indices, np.abs(self.A.data), len(b)), np.abs(b))
+        largest = np.maximum(largest_by(self.A.indices, np.abs(self.A.data), len(b)), np.abs(b))
         self.kept = largest > _ROUNDING / 10 * min(1.0, np.abs(self.A.data).max(initial=0))
         self.kept[self.inequalities] &= b[self.inequalities] < _NO_BOUND
         self.kept[self.inequalities.stop :] = True
@@ -74,39 +58,26 @@ class ConeProgram:
         self.linear_columns = np.ones(len(self.c), dtype=bool)
         self.linear_columns[self.column[np.isin(self.row, self.logs)]] = False
 
+    def objective(self, x: FloatArray) -> float:
+        """Return the objective's value at a point."""
+        return float(self.c @ x + x @ (self.P @ x) / 2)
+
     def given_units(self) -> Units:
         """Return the units that the data came in."""
         return Units(np.ones(len(self.b)), np.ones(len(self.c)))
 
     def balanced_units(self) -> Units:
         """Return units that bring the entries of A near one, or the given ones if they nearly do."""
-        (m, n), cone, column, sizes = self.A.shape, self.cones[self.row], self.column, self.entries
-        real = np.minimum(_largest(cone, sizes, m)[cone], _largest(column, sizes, n)[column]) > _ROUNDING
-        sizes, cone, column = sizes[real], cone[real], column[real]
-        if sizes.size == 0:
-            return self.given_units()
-
-        def reciprocal_norms(index: IntArray, values: FloatArray, count: int) -> FloatArray:
-            norms = np.bincount(index, values**2, count) / np.maximum(np.bincount(index, minlength=count), 1)
-            return np.where(norms > 0, norms, np.nan) ** -0.5
-
-        columns = np.ones(n)
-        for _ in range(30):
-            rows = reciprocal_norms(cone, sizes * columns[column], m)
-            previous, columns = columns, reciprocal_norms(column, sizes * rows[cone], n)
-            if np.nanmax(np.abs(np.log(columns / previous))) < 0.3:
-                break
-        middle = np.median(columns[~np.isnan(columns)])
-        rows, columns = (
-            np.nan_to_num(rows[self.cones] * middle, nan=1),
-            np.nan_to_num(columns / middle, nan=1),
-        )
-        is_mild = np.abs(np.log(np.r_[rows, columns])).max() < np.log(MILD)
-        return self.given_units() if is_mild else Units(rows, columns)
+        (m, n), cone = self.A.shape, self.cones[self.row]
+        heights, widths = largest_by(cone, self.entries, m), largest_by(self.column, self.entries, n)
+        real = np.minimum(heights[cone], widths[self.column]) > _ROUNDING
+        units = balance(cone[real], self.column[real], self.entries[real], (m, n))
+        units = replace(units, rows=units.rows[self.cones])
+        return self.given_units() if units.is_mild else units
 
     def lengths(self, units: Units) -> FloatArray:
         """Return the lengths that the data name: the distance to each wall, and to each free minimum."""
-        slopes = _largest(self.row, self.entries * units.columns[self.column], len(self.b))
+        slopes = largest_by(self.row, self.entries * units.columns[self.column], len(self.b))
         with np.errstate(divide="ignore", invalid="ignore"):
             walls, minima = self.b / slopes, self.c / self.P.diagonal() / units.columns
         lengths = np.abs(np.r_[walls[self.linear_rows], minima])
@@ -119,7 +90,7 @@ class ConeProgram:
         """
         origin = np.zeros(len(self.c)) if units.origin is None else units.origin
         slack, A, recentre = self.b - self.A @ origin, self.A, None
-        columns, rows = units.columns * units.length, units.rows / units.length
+        columns, rows = units.column_factors, units.row_factors
         if self.logs.size and (units.origin is not None or units.length != 1):
             recentre = self._recentre_logs(slack, units.length / units.rows[self.logs])
             A, slack = sp.csc_array(recentre @ A), recentre @ slack
@@ -127,7 +98,7 @@ class ConeProgram:
             slopes = abs(A[self.logs]).max(axis=0).toarray().ravel()
             columns[slopes > 0] = 1 / slopes[slopes > 0]
         if damp:
-            remote = np.maximum(_largest(self.cones, rows * slack / MILD, len(rows)), 1)
+            remote = np.maximum(largest_by(self.cones, rows * slack / MILD, len(rows)), 1)
             remote[: self.dims.zero] = 1
             rows /= remote[self.cones]
         c, P = columns * (self.c + self.P @ origin), _scale(self.P, columns, columns)
@@ -140,7 +111,7 @@ class ConeProgram:
             z = rows * z * cost * self.kept
             return origin + columns * x, z if recentre is None else recentre.T @ z
 
-        return data | {"P": P}, restore
+        return data | {"P": P, "cost": cost}, restore
 
     def _recentre_logs(self, slack: FloatArray, guess: FloatArray) -> Any:
         """Return the map that keeps each exponential cone and takes its slack to about (0, 1, 1)."""
@@ -161,7 +132,7 @@ class ConeProgram:
         rounding = 1e-15 * (self.magnitudes @ np.abs(x) + np.abs(self.b))
         least = np.minimum(least_length * units.columns, 0.1)
         magnitude = np.maximum(np.abs(x), least)
-        room = _largest(self.column, np.abs(slack * self.linear_rows)[self.row] / self.entries, len(x))
+        room = largest_by(self.column, np.abs(slack * self.linear_rows)[self.row] / self.entries, len(x))
         width = np.clip(room, 1e-7 * magnitude, magnitude)
         length = float((width / units.columns)[self.linear_columns].max(initial=0)) or units.length
         width = np.maximum(width, np.minimum(least, length / 10 * units.columns))
@@ -172,7 +143,7 @@ class ConeProgram:
         allowed = length / units.rows + self.magnitudes @ width
         violation = float(((excess - 10 * rounding) / allowed).max(initial=0))
         if not self.c.any() and not self.P.data.any():
-            return Verdict(0.0, violation, Units(units.rows, units.columns, length, None, x))
+            return Verdict(0.0, violation, Units(units.rows, units.columns, length, 0.0, x))
 
         curvature = abs(self.P) @ width
         forces = np.abs(gradient) + curvature + self.magnitudes.T @ np.abs(z)
@@ -196,7 +167,7 @@ class ConeProgram:
         columns = np.maximum(units.columns, reach / (30 * units.length))
         cone, count = self.cones[self.row], len(self.b)
         before, after = (
-            _largest(cone, self.entries * each[self.column], count) for each in (units.columns, columns)
+            largest_by(cone, self.entries * each[self.column], count) for each in (units.columns, columns)
         )
         shrinkage = np.divide(before, after, out=np.ones(count), where=after > 0)
         return replace(units, rows=units.rows * shrinkage[self.cones], columns=columns)

@@ -14,15 +14,19 @@ from cvxpy.reductions.solvers.conic_solvers.clarabel_conif import CLARABEL
 
 from zonodl._core.arrays import FloatArray
 
-from ._cone_program import MILD, ConeProgram, Units, Verdict
+from ._cone_program import ConeProgram, Verdict
+from ._scaling import MILD, Units
+from ._squares import Squares, are_alike
 
 _PASSES = 4
 _ACCURACY = 1e-8  # Clarabel's own default, accepted where two more digits are out of reach
-_REMEDIES: tuple[dict[str, Any], ...] = (  # tried in turn while Clarabel stalls
+_REMEDIES: tuple[dict[str, Any], ...] = (  # tried in turn while Clarabel is undecided
     {},
     {"max_step_fraction": 0.9, "equilibrate_enable": False},
     {"max_step_fraction": 0.7},
 )
+_SERIAL_WORK = 2e6  # below this many entries, threads slow the factorisation down
+_UNDECIDED = ("InsufficientProgress", "NumericalError", "AlmostPrimalInfeasible", "AlmostDualInfeasible")
 _TOLERANCES = ("tol_gap_abs", "tol_gap_rel", "tol_feas")
 _LIMITS = {"MaxTime": "time_limit", "MaxIterations": "max_iter"}
 
@@ -38,6 +42,7 @@ class _Answer:
     solve_time: float = 0.0
     iterations: int = 0
     error: float = np.inf
+    stalled: bool = False  # short of the tolerances, so another pass is unlikely to gain digits
 
 
 class _Search:
@@ -47,6 +52,8 @@ class _Search:
         self.program, self.verbose, self.options = ConeProgram(data), verbose, options
         self.goal = max(_ACCURACY, *(100 * options.get(name, 0) for name in _TOLERANCES))
         self.seconds, self.iterations = 0.0, 0
+        if self.program.A.nnz + sum(order**4 / 8 for order in self.program.dims.psd) < _SERIAL_WORK:
+            self.options = {"max_threads": 1} | options
 
     def run(self) -> _Answer:
         answers: list[_Answer] = []
@@ -54,23 +61,21 @@ class _Search:
             answer = self._refine(units, damp)
             if self._hit_limit(answer):
                 return answer
-            proofs = [each.z for each in answers if each.status == "PrimalInfeasible"]
-            if answer.status == "Solved" and all(self.program.refutes(answer.x, z) for z in proofs):
+            if answer.status == "Solved" and self._refutes(answer, answers):
                 return answer
             answers.append(answer)
         # A rough point outranks a claim that there is none, if it meets the constraints in that claim.
-        proofs = [each.z for each in answers if each.status == "PrimalInfeasible"]
-        points = [
-            each
-            for each in answers
-            if each.error < 1e-3 and all(self.program.refutes(each.x, z) for z in proofs)
-        ]
-        if points:
+        if points := [each for each in answers if each.error < 1e-3 and self._refutes(each, answers)]:
             return min(points, key=lambda each: each.error)
         order = ("PrimalInfeasible", "DualInfeasible", "AlmostSolved")
         return min(
             answers, key=lambda each: (order.index(each.status) if each.status in order else 3, each.error)
         )
+
+    def _refutes(self, point: _Answer, others: list[_Answer]) -> bool:
+        """Say whether a point disproves every claim of infeasibility among the other answers."""
+        claims = (each.z for each in others if each.status == "PrimalInfeasible")
+        return all(self.program.refutes(point.x, claim) for claim in claims)
 
     def _starts(self) -> Iterator[tuple[Units, bool]]:
         """Yield balanced units at the likely lengths, and last the data as given, if that is different."""
@@ -96,23 +101,24 @@ class _Search:
         best: _Answer | None = None
         last: tuple[_Answer, Verdict] | None = None
         for _ in range(_PASSES):
-            answer = self._solve(units, damp)
+            is_good_enough = best is not None and best.error <= 10 * self.goal
+            answer = self._solve(units, damp, persist=not is_good_enough)
             if self._hit_limit(answer):
                 return answer
             if "Infeasible" in answer.status or not np.isfinite(np.r_[answer.x, answer.z].sum()):
-                is_proof = answer.status == "PrimalInfeasible"
-                if best is None or (is_proof and not self.program.refutes(best.x, answer.z)):
+                if best is None or not self._refutes(best, [answer]):
                     return answer
                 break
             verdict = self.program.judge(answer.x, answer.z, units, least_length)
             error = verdict.error if "Solved" in answer.status else np.inf
-            if error <= self.goal:
+            # An answer far from the origin gains digits in a pass that is centred on it.
+            is_far = last is None and np.abs(answer.x / verdict.units.column_factors).max() > MILD
+            if error <= self.goal * (0.01 if is_far else 10 if answer.stalled and units.is_mild else 1):
                 return replace(answer, status="Solved", error=error)
             if last is not None and error < np.inf:
                 error = _second_opinion(*last, answer, verdict)
-            if (
-                best is None or error <= best.error or verdict.error < error < np.inf
-            ):  # or it discredits the best
+            discredits_best = verdict.error < error < np.inf
+            if best is None or error <= best.error or discredits_best:
                 best = replace(answer, error=error)
             if last is not None and error < np.inf and verdict.gap > last[1].gap / 3:
                 break  # these units gain nothing more
@@ -122,23 +128,23 @@ class _Search:
             return replace(best, status="Solved" if best.error <= 10 * self.goal else "AlmostSolved")
         return best
 
-    def _solve(self, units: Units, damp: bool) -> _Answer:
-        """Run Clarabel once, aiming two digits beyond its default accuracy."""
+    def _solve(self, units: Units, damp: bool, *, persist: bool) -> _Answer:
+        """Run Clarabel, aiming two digits beyond the goal. With ``persist``, try the remedies if it fails."""
         program = self.program
         data, restore = program.restated(units, damp=damp)
         tight = dict.fromkeys(_TOLERANCES, _ACCURACY / 100)
-        tight |= {f"reduced_{name}": _ACCURACY for name in _TOLERANCES}
+        tight |= {f"reduced_{name}": self.goal for name in _TOLERANCES}
         loose = {name: value for name, value in self.options.items() if name not in _TOLERANCES}
         for settings in (*(tight | remedy | self.options for remedy in _REMEDIES), loose):
             result = CLARABEL().solve_via_data(data, False, self.verbose, settings)
             self.seconds += result.solve_time
             self.iterations += result.iterations
             status = str(result.status)
-            if status not in ("InsufficientProgress", "NumericalError"):
+            if status not in _UNDECIDED or not persist:
                 break
-        status = "Solved" if status == "AlmostSolved" and settings is not loose else status
+        stalled = status == "AlmostSolved" and settings is not loose
         x, z = restore(np.array(result.x), np.array(result.z))
-        return _Answer(status, x, z, program.c @ x + x @ (program.P @ x) / 2)
+        return _Answer("Solved" if stalled else status, x, z, program.objective(x), stalled=stalled)
 
     def _hit_limit(self, answer: _Answer) -> bool:
         return _LIMITS.get(answer.status) in self.options
@@ -163,7 +169,17 @@ def _second_opinion(old: _Answer, before: Verdict, new: _Answer, after: Verdict)
 
 
 class ScaledClarabel(CLARABEL):
-    """Clarabel, with its answer measured on the given data and improved where it falls short."""
+    """Clarabel, with its answer measured on the given data and improved where it falls short.
+
+    It is zonodl's default for continuous problems, and any CVXPY problem takes it.
+
+    Examples
+    --------
+    >>> import cvxpy as cp
+    >>> x = cp.Variable()
+    >>> round(float(cp.Problem(cp.Minimize(x), [x >= 3e-9]).solve(solver=ScaledClarabel())) * 1e9, 6)
+    3.0
+    """
 
     def name(self) -> str:
         return "SCALED_CLARABEL"
@@ -171,7 +187,24 @@ class ScaledClarabel(CLARABEL):
     def solve_via_data(
         self, data: Any, warm_start: bool, verbose: bool, solver_opts: Any, solver_cache: Any = None
     ) -> _Answer:
-        search = _Search(data, verbose, solver_opts)
-        with np.errstate(over="ignore", invalid="ignore"):  # a failed pass may hold any numbers
-            answer = search.run()
-        return replace(answer, solve_time=search.seconds, iterations=search.iterations)
+        squares, answers = Squares(data), []
+        sizes = squares.likely_sizes()
+        for _ in range(_PASSES):
+            levelled, restore = squares.levelled(sizes)
+            with np.errstate(over="ignore", invalid="ignore"):  # a failed pass may hold any numbers
+                search = _Search(levelled, verbose, solver_opts)
+                answer = search.run()
+                x, z = restore(answer.x, answer.z)
+                found, violation = squares.measure(x) if "Solved" in answer.status else (1.0, 0.0)
+            is_level = are_alike(found, sizes)
+            if violation > 100 * search.goal and not is_level:
+                answer = replace(answer, status="AlmostSolved", error=violation)
+            answers.append(replace(answer, x=x, z=z, solve_time=search.seconds, iterations=search.iterations))
+            if is_level or answer.status in ("Solved", "PrimalInfeasible", *_LIMITS):
+                break
+            sizes = found * np.ones(len(sizes))
+        return replace(
+            min(answers, key=lambda each: each.error),
+            solve_time=sum(each.solve_time for each in answers),
+            iterations=sum(each.iterations for each in answers),
+        )
