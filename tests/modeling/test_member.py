@@ -58,6 +58,15 @@ def test_a_trajectory_keeps_out_of_the_gap_in_a_union(distance):
     np.testing.assert_allclose(x.value - distance, [0, 0.5, 1, 3, 4], atol=1e-6)
 
 
+def test_a_hull_of_points_needs_no_facets():
+    random = np.random.default_rng(0)
+    corners, directions = 5 + random.normal(size=(200, 12)), random.normal(size=(3, 12))
+    x, factor = cp.Variable((3, 12)), cp.Variable()
+    inside = zd.member(x, zd.Polytope.from_vertices(corners) * factor)
+    value = zd.Problem(cp.Maximize(cp.sum(cp.multiply(directions, x))), [inside, factor == 2]).solve()
+    assert value == pytest.approx(2 * (directions @ corners.T).max(axis=1).sum())
+
+
 def test_smallest_box_around_points():
     Z = zd.ZonotopeVariable(np.eye(2))
     zd.Problem(cp.Minimize(cp.sum(Z.scales)), zd.member([[0, 0], [4, 1], [2, -1]], Z)).solve()

@@ -198,7 +198,7 @@ def test_planar_scales_on_a_grid_match_a_cone_solver(objective):
     steps = cp.Variable(5, integer=True)
     problem, Z = largest(P, random.normal(size=(2, 5)), lambda Z: Z.scales == steps / 10, objective=objective)
     problem.solve()
-    assert problem.solver_stats.solver_name == "HIGHS"
+    assert problem.solver_stats.solver_name == "SCALED_HIGHS"
     assert Z.value.volume() ** 0.5 == pytest.approx(2.0099682, rel=1e-6)  # SCIP, on the conic form
 
 
@@ -234,11 +234,102 @@ def test_solver_paths_and_problem_arithmetic_work(instance, best_root, n):
     assert total.gap < 1e-6
 
 
-def test_many_planar_generators_go_through_rounds(instance, monkeypatch):
-    P, G = instance(2, 170)
-    expected = largest(P, G)[0].solve()
-    monkeypatch.setattr(_volume_atom, "_PLANAR_CONE_LIMIT", 100)
+@pytest.mark.parametrize("kind", ["random", "parallel", "clustered"])
+def test_many_planar_generators_match_the_rounds(instance, kind):
+    P, G = instance(2, 60)
+    if kind == "parallel":
+        G = np.round(G)
+    if kind == "clustered":
+        G = np.tile(np.eye(2), 30) + 1e-5 * G
     problem, _ = largest(P, G)
-    assert problem.solve() == pytest.approx(expected, rel=1e-7)
-    assert problem.history
+    assert problem.solve() == pytest.approx(largest(P, G)[0].solve(solver="HIGHS"), rel=1e-7)
+    assert not problem.history
     assert problem.gap < 1e-7
+
+
+def turned_slab(n, count, width):
+    """A box that is ``2 * width`` thick, and generators that include its edges."""
+    random = np.random.default_rng(count)
+    axes, half = np.linalg.qr(random.normal(size=(n, n)))[0], np.r_[width, np.ones(n - 1)]
+    G = np.column_stack([axes.T, random.normal(size=(n, count - n))])
+    return zd.Polytope(np.vstack([axes, -axes]), np.r_[half, half]), G
+
+
+@pytest.mark.parametrize("shape", [(2, 5), (3, 3), (3, 6)])
+@pytest.mark.parametrize("cause", ["flat region", "point", "scales"])
+def test_a_zonotope_that_is_forced_flat_has_no_volume(shape, cause):
+    P, G = turned_slab(*shape, float(cause == "scales"))
+    P = zd.Polytope(P.A, P.b * (cause != "point"))
+    extra = [lambda Z: Z.scales[shape[0] - 1 :] == 0] * (cause == "scales")
+    problem, _ = largest(P, G, *extra)
+    assert (problem.solve(), problem.status) == (0, cp.OPTIMAL)
+    problem, _ = largest(P, G, *extra, objective=zd.log_volume)
+    assert (problem.solve(), problem.status) == (-np.inf, cp.INFEASIBLE)
+
+
+def test_one_flat_zonotope_leaves_the_other_its_volume():
+    (slab, G), (cube, _) = turned_slab(3, 6, 0), turned_slab(3, 6, 1)
+    first, second = zd.ZonotopeVariable(G), zd.ZonotopeVariable(G)
+    inside = [zd.subset(first, slab), zd.subset(second, cube)]
+    total = zd.Problem(cp.Maximize(zd.volume_root(first) + zd.volume_root(second)), inside)
+    assert total.solve() == pytest.approx(2, rel=1e-7)
+    assert zd.Problem(cp.Maximize(zd.log_volume(first) + zd.log_volume(second)), inside).solve() == -np.inf
+
+
+@pytest.mark.filterwarnings("ignore::zonodl.ConvergenceWarning")
+@pytest.mark.parametrize("shape", [(2, 2), (3, 6)])
+@pytest.mark.parametrize("width", [1e-5, 1e-10])
+def test_a_thin_region_is_not_flat_and_its_status_is_honest(shape, width):
+    problem, _ = largest(*turned_slab(*shape, width))
+    value, expected = problem.solve(max_rounds=40), 2 * width ** (1 / shape[0])
+    assert 0 < value <= expected * (1 + 1e-3)
+    assert value == pytest.approx(expected, rel=1e-4) or problem.status == cp.OPTIMAL_INACCURATE
+    assert problem.status == cp.OPTIMAL or width < 1e-6
+
+
+def test_a_tiny_region_is_not_flat(instance, best_root):
+    P, G = instance(3, 6)
+    assert largest(1e-15 * P, G)[0].solve() / 1e-15 == pytest.approx(best_root(P, G), rel=1e-7)
+
+
+@pytest.mark.parametrize(("homogeneous", "size"), [(False, 1), (True, 1), (True, 1e-4)])
+def test_log_volumes_share_a_whole_number_of_units(instance, homogeneous, size):
+    cases, share = [instance(2, 4), instance(3, 5)], cp.Variable(2, integer=True)
+    zonotopes = [zd.ZonotopeVariable(G, homogeneous) for _, G in cases]
+    logs = [zd.log_volume(Z) for Z in zonotopes]
+    alone = [zd.Problem(cp.Maximize(logs[k]), zd.subset(zonotopes[k], cases[k][0])).solve() for k in (0, 1)]
+    inside = [zd.subset(zonotopes[k], size * cases[k][0] * share[k]) for k in (0, 1)]
+    problem = zd.Problem(cp.Maximize(sum(logs)), [*inside, cp.sum(share) <= 8])
+    assert problem.solve() == pytest.approx(sum(alone) + np.log(3**2 * 5**3 * size**5), abs=1e-5)
+    assert (problem.status, list(share.value)) == (cp.OPTIMAL, [3, 5])
+
+
+def test_a_priced_logarithm_of_an_integer():
+    count = cp.Variable(integer=True)
+    assert zd.Problem(cp.Maximize(cp.log(count) - count / 70_000)).solve() == pytest.approx(
+        np.log(70_000) - 1
+    )
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_box_in_many_dimensions_raises_no_warning():
+    problem, _ = largest(zd.Box(np.zeros(37), np.ones(37)), np.eye(37))
+    assert problem.solve() == pytest.approx(1)
+
+
+def test_newton_rounds_take_over_from_a_cone_that_falters(instance, best_root, monkeypatch):
+    monkeypatch.setattr(zd.Problem, "_solve_conic_form", lambda *_: False)
+    P, G = instance(6, 6)
+    problem, _ = largest(P, G)
+    assert problem.solve() == pytest.approx(best_root(P, G), rel=1e-7)
+    assert 0 < len(problem.history) < 10
+
+
+def test_a_long_horizon_does_not_nest():
+    Z, push, turn = zd.ZonotopeVariable(np.eye(2)), cp.Variable(2), np.array([[0, -1], [1, 0]])
+    S = Z + push
+    for _ in range(800):
+        S = turn @ S + zd.Zonotope([1, 0], [[1e-3], [0]])
+    problem = zd.Problem(cp.Maximize(zd.volume_root(Z)), [zd.subset(S, zd.Box([0, 0], [2, 2])), push == 3])
+    assert problem.solve() == pytest.approx(1.2)
+    np.testing.assert_allclose(Z.center.value, -2, atol=1e-6)

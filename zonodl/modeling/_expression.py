@@ -3,11 +3,14 @@
 from abc import ABC, abstractmethod
 from functools import reduce
 from operator import add
-from typing import Any, NoReturn
+from typing import Any, NoReturn, cast
 
 import cvxpy as cp
 import numpy as np
+from cvxpy.atoms.affine.add_expr import AddExpression
+from cvxpy.atoms.affine.binary_operators import MulExpression
 from numpy.typing import ArrayLike
+from scipy import sparse
 
 from zonodl._core.arrays import FloatArray, as_floats, as_matrix, as_vector
 from zonodl.sets import Box, ConvexSet, Ellipsoid, Union, Zonotope
@@ -31,6 +34,46 @@ def value_of(expression: cp.Expression) -> FloatArray:
     return np.asarray(expression.value, dtype=np.float64)
 
 
+def is_fixed(expression: cp.Expression) -> bool:
+    """Say whether an expression holds neither variables nor parameters."""
+    return not expression.variables() and not expression.parameters()
+
+
+def flat_sum(*vectors: Any) -> Any:
+    """Add vectors of one shape, merging their constant terms."""
+    terms = [term for vector in vectors for term in _terms(vector)]
+    constants = [term.value for term in terms if type(term) is cp.Constant]
+    terms = [term for term in terms if type(term) is not cp.Constant]
+    terms += [cp.Constant(sum(constants))] if constants else []
+    return terms[0] if len(terms) == 1 else AddExpression(terms)
+
+
+def flat_image(M: FloatArray, vector: Any) -> Any:
+    """Return ``M @ vector`` with the matrices multiplied out.
+
+    A set that is mapped step after step would otherwise nest as deep as the horizon, which CVXPY walks by recursion.
+    """
+
+    def image(term: Any) -> Any:
+        if type(term) is cp.Constant:
+            return cp.Constant(M @ value_of(term))
+        if type(term) is MulExpression and type(term.args[0]) is cp.Constant and term.args[0].ndim == 2:
+            return (M @ cast(Any, term.args[0].value)) @ term.args[1]
+        return M @ term
+
+    return flat_sum(*map(image, _terms(vector)))
+
+
+def _terms(vector: Any) -> list[Any]:
+    is_sum = type(vector) is AddExpression and all(term.shape == vector.shape for term in vector.args)
+    return list(vector.args) if is_sum else [vector]
+
+
+def map_rows(M: Any, points: Any) -> Any:
+    """Return ``points @ M.T``. With a dense M, CVXPY's time and memory grow as the square of the rows' number."""
+    return points @ (sparse.csc_array(M.T) if points.ndim == 2 and isinstance(M, np.ndarray) else M.T)
+
+
 def as_factor(factor: Any) -> cp.Expression:
     """Return a scalar expression that scales a set."""
     scalar = factor if isinstance(factor, cp.Expression) else cp.Constant(as_floats(factor, "The factor"))
@@ -43,8 +86,14 @@ def as_factor(factor: Any) -> cp.Expression:
 
 def outer(column: Any, row: Any) -> cp.Expression:
     """Return ``column[:, None] * row``, written as a product because CVXPY compiles broadcasts slowly."""
-    left, right = cp.reshape(column, (-1, 1), order="C"), cp.reshape(row, (1, -1), order="C")
-    product: cp.Expression = left @ right
+    if isinstance(column, np.ndarray) and isinstance(row, np.ndarray):
+        return cp.Constant(np.outer(column, row))
+
+    def shaped(vector: Any, shape: tuple[int, int]) -> Any:
+        matrix = vector.reshape(shape, order="C")
+        return sparse.csc_array(matrix) if isinstance(matrix, np.ndarray) else matrix
+
+    product: cp.Expression = cp.matmul(shaped(column, (-1, 1)), shaped(row, (1, -1)))
     return product
 
 
@@ -126,7 +175,7 @@ class SetExpression(ABC):
 
     def __mul__(self, factor: Operand) -> Any:
         scalar = as_factor(factor)
-        if not scalar.variables() and not scalar.parameters():
+        if is_fixed(scalar):
             return self._map(value_of(scalar) * np.eye(self.dim))
         return self._scale(scalar)
 

@@ -8,14 +8,15 @@ import numpy as np
 from zonodl._core.arrays import as_floats
 from zonodl.sets import ConvexSet, Union
 
-from ._expression import SetExpression, as_vector_expression, impossible
+from ._expression import SetExpression, as_vector_expression, impossible, map_rows
 from ._scaled import member_of_multiple
 
 
 def member(x: Any, S: ConvexSet | Union | SetExpression) -> list[cp.Constraint]:
     r"""Constrain a point, or each row of a trajectory, to a set. Exact.
 
-    A polytope gives :math:`Ax \le b`. Zonotopes and ellipsoids add a variable for each generator.
+    A polytope gives :math:`Ax \le b`. Zonotopes and ellipsoids add a variable for each generator,
+    and a hull of points above three dimensions one for each point.
     A ``Union`` adds a binary variable for each point and part, in the convex-hull formulation
     (Balas), which needs no big-M constant but does need bounded parts.
 
@@ -77,7 +78,9 @@ def _member_of_union(points: cp.Expression, parts: list[ConvexSet]) -> list[cp.C
     boxes = [part.bounding_box() for part in parts]
     middles = np.array([(box.lower + box.upper) / 2 for box in boxes])
     shares = [cp.Variable(rows.shape) for _ in parts]
-    position = sum(shares, chosen @ (middles - middles[0]) + np.tile(middles[0], (rows.shape[0], 1)))
+    position = sum(
+        shares, map_rows((middles - middles[0]).T, chosen) + np.tile(middles[0], (rows.shape[0], 1))
+    )
     constraints = [rows == position, cp.sum(chosen, axis=1) == 1]
     for index, (part, share) in enumerate(zip(parts, shares, strict=True)):
         constraints += member_of_multiple(share, part + -middles[index], chosen[:, index])

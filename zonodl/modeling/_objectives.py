@@ -7,6 +7,7 @@ import cvxpy as cp
 import numpy as np
 
 from zonodl._core.arrays import FloatArray, as_count
+from zonodl._core.lp_scaling import FLATNESS
 from zonodl.sets import ConvexSet
 from zonodl.sets._volume import log_zonotope_volume, reduce_generators, within_exact_limit
 
@@ -126,20 +127,34 @@ def log_volume(Z: SetExpression | ConvexSet, *, seed: int = 0) -> cp.Expression:
 
 
 def _geo_mean(x: cp.Expression) -> cp.Expression:
-    """Split a long mean in halves: CVXPY warns about any that takes more than four cones, even if it is exact."""
+    """Take the mean in pairs: CVXPY compiles a long one slowly, and warns past four cones even if they are exact."""
     if x.size <= 4:
         return cp.geo_mean(x)
-    half = x.size // 2
-    return cp.geo_mean(cp.hstack([_geo_mean(x[:half]), _geo_mean(x[half:])]), p=[half, x.size - half])
+    if x.size % 2:
+        return cp.geo_mean(cp.hstack([_geo_mean(x[:-1]), x[-1]]), p=[x.size - 1, 1])
+    return _geo_mean(cp.geo_mean(x.reshape((2, -1), order="C"), axis=0))
 
 
 def _planar_root(G: FloatArray, scales: cp.Expression) -> cp.Expression:
-    """Write the sum over pairs, ``s'Ms``, as ``p^2 - |r|^2``: M has exactly one positive eigenvalue."""
-    lengths = np.linalg.norm(G, axis=0)
-    x, y = G / lengths
-    values, vectors = np.linalg.eigh(np.abs(np.outer(x, y) - np.outer(y, x)) / 2)
-    rows = (vectors * np.sqrt(np.abs(values))).T * lengths
+    """Write the sum over pairs as width times mean height, in one pass over the generators by slope.
+
+    With widths t, their total T and running sum L, it is the sum of ``L (T - L)`` times each rise in slope.
+    """
+    angles = np.arctan2(G[1], G[0]) % np.pi
+    ordered = np.sort(angles)
+    gaps = np.diff(ordered, append=ordered[0] + np.pi)
+    # The vertical lies in the widest gap, which keeps the slopes small.
+    angles = (angles - ordered[gaps.argmax()] - gaps.max() / 2) % np.pi - np.pi / 2
+    order = np.argsort(angles)
+    slopes = np.tan(angles[order])
+    widths = cp.multiply((np.linalg.norm(G, axis=0) * np.cos(angles))[order], scales[order])
+    # L (T - L) is symmetric, so the sums run inwards from both ends, and steep slopes meet small sums.
+    middle = max(1, min(int(np.searchsorted(slopes, 0)), len(order) - 1))
+    halves = [np.arange(middle), np.arange(len(order) - 1, middle, -1)]
+    running = cp.hstack([cp.cumsum(widths[half]) for half in halves if half.size])
+    rises = np.diff(slopes) * (np.diff(angles[order]) > FLATNESS)
+    rises = rises[np.r_[halves[0], halves[1] - 1]]
     # The two nudges keep the value from being NaN at a segment or a point.
-    p = np.abs(rows[-1]) @ scales + 1e-200
-    r = rows[values < -1e-14 * values[-1]] @ scales
-    return cp.geo_mean(cp.hstack([p, (1 + 1e-13) * p - cp.quad_over_lin(r, p)]))
+    width = cp.sum(widths) + 1e-200
+    height = (1 + 1e-13) * rises @ running - cp.quad_over_lin(cp.multiply(np.sqrt(rises), running), width)
+    return cp.geo_mean(cp.hstack([width, height]))

@@ -11,7 +11,7 @@ from zonodl._core.errors import InfeasibleError
 from zonodl.sets import Polytope
 from zonodl.solvers import solve
 
-from ._expression import Operand, SetExpression, as_vector_expression, each_row, impossible
+from ._expression import Operand, SetExpression, as_vector_expression, each_row, impossible, map_rows
 
 
 class PolytopeVariable(SetExpression):
@@ -55,7 +55,7 @@ class PolytopeVariable(SetExpression):
     def _support(self, directions: FloatArray) -> tuple[cp.Expression, list[cp.Constraint]]:
         # By duality, multipliers >= 0 with multipliers @ A == directions bound the support by multipliers @ b.
         multipliers = cp.Variable((len(directions), len(self.A)), nonneg=True)
-        dual_feasible = [multipliers @ self.A == directions]
+        dual_feasible = [map_rows(self.A.T, multipliers) == directions]
         if not self.b.variables():
             return multipliers @ self.b, dual_feasible
         try:
@@ -84,7 +84,7 @@ class PolytopeVariable(SetExpression):
         return np.asarray(lengths)
 
     def _member(self, points: cp.Expression) -> list[cp.Constraint]:
-        return [points @ self.A.T <= each_row(self.b, points)]
+        return [map_rows(self.A, points) <= each_row(self.b, points)]
 
     def _translate(self, offset: cp.Expression) -> "PolytopeVariable":
         return PolytopeVariable(self.A, self.b + self.A @ offset)
@@ -117,7 +117,10 @@ class PolytopeImage(SetExpression):
 
     def _member(self, points: cp.Expression) -> list[cp.Constraint]:
         sources = cp.Variable((*points.shape[:-1], self.polytope.dim))
-        return [points == sources @ self.M.T + each_row(self.offset, points), *self.polytope._member(sources)]
+        return [
+            points == map_rows(self.M, sources) + each_row(self.offset, points),
+            *self.polytope._member(sources),
+        ]
 
     def _translate(self, offset: cp.Expression) -> "PolytopeImage":
         return PolytopeImage(self.M, self.polytope, self.offset + offset)

@@ -12,14 +12,19 @@ from cvxpy.reductions.solution import failure_solution
 
 from zonodl._core.arrays import as_count
 from zonodl._core.errors import ConvergenceWarning
-from zonodl.solvers._checked import status_warnings_off
-from zonodl.solvers._choice import has_integers, solver_accuracy, solver_arguments, takes_cones
-from zonodl.solvers._scaled_clarabel import ScaledClarabel
+from zonodl.solvers import (
+    ScaledClarabel,
+    has_integers,
+    solver_accuracy,
+    solver_arguments,
+    status_warnings_off,
+)
 
 from ._expression import value_of
-from ._rounds import Round, Rounds
-from ._surrogate import Surrogate
-from ._volume_atom import needs_rounds, volume_roots
+from ._flatness import DOUBTFUL, forced_flat, is_thin, may_be_flat, priced_excess
+from ._rounds import Outcome, Round, Rounds
+from ._surrogate import Surrogate, is_scalar_log
+from ._volume_atom import VolumeRoot, nodes_of, volume_atom_of
 
 _OWN_SOLVER_CHOICE = ("gp", "method", "nlp", "qcp", "requires_grad")
 
@@ -66,6 +71,7 @@ class Problem(cp.Problem):
     ) -> None:
         groups = (item if isinstance(item, list | tuple) else [item] for item in constraints or ())
         super().__init__(objective, [constraint for group in groups for constraint in group])
+        self._value: Any
         self.gap: float | None = None
         self.gap_is_statistical = False
         self.history: list[Round] = []
@@ -75,7 +81,20 @@ class Problem(cp.Problem):
 
     @cached_property
     def _roots(self) -> list[Any]:
-        return volume_roots(self)
+        return [node for node in nodes_of(self) if volume_atom_of(node) is not None]
+
+    @cached_property
+    def _atoms(self) -> list[VolumeRoot]:
+        """The atoms behind the roots that depend on variables."""
+        return [
+            atom
+            for root in self._roots
+            if (atom := volume_atom_of(root)) is not None and atom.args[0].variables()
+        ]
+
+    @cached_property
+    def _has_log(self) -> bool:
+        return any(map(is_scalar_log, nodes_of(self)))
 
     @cached_property
     def _without_log(self) -> tuple["Problem", float] | None:
@@ -128,7 +147,7 @@ class Problem(cp.Problem):
         ----------
         solver : str, optional
             Any CVXPY solver, run at tight tolerances. Linear solvers such as HiGHS also handle volume
-            atoms. The default is Clarabel on rescaled data, or HiGHS or SCIP with integer variables.
+            atoms. The default is Clarabel, or HiGHS or SCIP with integer variables, on rescaled data.
         gap_tolerance : float, default 1e-8
             Stop at this gap, or at the solver's tolerance if that is looser.
         max_rounds : int, default 100
@@ -141,7 +160,7 @@ class Problem(cp.Problem):
             raise ValueError(f"gap_tolerance is {gap_tolerance!r}; give a number between 0 and 1.")
         was_solved, self.gap = self.status == cp.OPTIMAL, None
         self.history, self._round_stats, self._round_compilation_time = [], None, None
-        limits = {"gap_tolerance": gap_tolerance, "max_rounds": max_rounds}
+        limits: dict[str, Any] = {"gap_tolerance": gap_tolerance, "max_rounds": max_rounds}
         if (path := options.pop("solver_path", None)) is not None:
             if solver is not None:
                 raise ValueError("Give solver or solver_path, not both.")
@@ -151,23 +170,57 @@ class Problem(cp.Problem):
         if self._without_log is not None:
             self._solve_without_log(*self._without_log, {"solver": solver} | limits | options)
             return self.value
-        # Mixed-integer solvers are faster and more accurate on the linear form, and some solvers know no other.
-        linear = bool(self._roots) and (has_integers(self) or not takes_cones(solver))
-        if not linear and not any(map(needs_rounds, self._roots)):
-            if self._solve_conic_form(solver_arguments(self, solver, options)):
-                return self.value
-            linear = True
-        if linear not in self._surrogates:
-            self._surrogates[linear] = Surrogate(self, linear=linear)
-        self._surrogates[linear].restart(warm=was_solved and options.get("warm_start", True))
-        self._solve_in_rounds(Rounds(self._surrogates[linear], solver, options), gap_tolerance, max_rounds)
+        self._solve_volumes(solver, limits, options, warm=was_solved and options.get("warm_start", True))
+        if self.status == cp.OPTIMAL_INACCURATE and (self.history or self._roots):
+            warnings.warn(f"The gap is still {self.gap:.1e}.", ConvergenceWarning, stacklevel=2)
         return self.value
+
+    def _solve_volumes(
+        self, solver: Any, limits: dict[str, Any], options: dict[str, Any], *, warm: bool
+    ) -> None:
+        """Solve in one go or in rounds, and once more if the constraints turn out to force a zonotope flat."""
+        # Mixed-integer solvers are faster and more accurate on the linear form, and some solvers know no other.
+        linear = (bool(self._roots) or self._has_log) and (has_integers(self) or not _takes_cones(solver))
+        is_conic = not linear and not any(isinstance(root, VolumeRoot) for root in self._roots)
+        flat: list[VolumeRoot] = []
+
+        def find_flat() -> bool:
+            flat.extend(forced_flat(self._atoms, self.constraints))
+            return bool(flat)
+
+        if not (is_conic and self._solve_conic_form(solver_arguments(self, solver, options))):
+            surrogate = self._surrogate(linear=linear, keep_cones=not (linear or is_conic), warm=warm)
+            self._unpack_rounds(Rounds(surrogate, solver, options).run(**limits, give_up=find_flat))
+        if not flat and self.gap is not None and any(map(may_be_flat, self._atoms)):
+            solution = self.solution
+            if not find_flat():
+                self._unpack_thin(solution, self.gap)
+        if flat:
+            surrogate = Surrogate(self, linear=linear, keep_cones=not linear, flat=flat)
+            self._unpack_rounds(Rounds(surrogate, solver, options).run(**limits))
+            if self.gap is not None:  # the scales hold a solver's error, which the root would magnify
+                self._value = self.history[-1].value
+
+    def _surrogate(self, *, linear: bool, keep_cones: bool, warm: bool) -> Surrogate:
+        if linear not in self._surrogates:
+            self._surrogates[linear] = Surrogate(self, linear=linear, keep_cones=keep_cones)
+        self._surrogates[linear].restart(warm=warm)
+        return self._surrogates[linear]
+
+    def _unpack_thin(self, solution: Any, gap: float) -> None:
+        """Restore a solution with a thin zonotope, and widen the gap by the error that its root magnifies."""
+        self.unpack(solution)
+        error = float(abs(priced_excess(self.constraints)).sum())
+        self.gap = gap + (error / abs(self._value) if self._value else 0.0)
+        if self.gap > DOUBTFUL and not self.gap_is_statistical and any(map(is_thin, self._atoms)):
+            self._status = self.solution.status = cp.OPTIMAL_INACCURATE
 
     def _solve_conic_form(self, arguments: dict[str, Any]) -> bool:
         """Solve in one go. Returns False if the default solver faltered on a volume, which rounds may mend."""
         may_retry = bool(self._roots) and isinstance(arguments["solver"], ScaledClarabel)
         try:
-            with status_warnings_off() if may_retry else nullcontext():
+            with warnings.catch_warnings(), status_warnings_off() if may_retry else nullcontext():
+                warnings.filterwarnings("ignore", r"geo_mean is being approximated \(error: 0.00e")
                 cp.Problem.solve(self, **arguments)
         except cp.SolverError:
             if may_retry:
@@ -179,17 +232,14 @@ class Problem(cp.Problem):
             self.gap = math.inf
         return not (may_retry and self.status.endswith("inaccurate"))
 
-    def _solve_in_rounds(self, rounds: Rounds, gap_tolerance: float, max_rounds: int) -> None:
-        with status_warnings_off():
-            outcome = rounds.run(gap_tolerance, max_rounds)
+    def _unpack_rounds(self, outcome: Outcome | None) -> None:
+        if outcome is None:
+            return
         self.unpack(outcome.solution)
         self.history, self._round_stats = outcome.history, outcome.stats
         self._round_compilation_time = outcome.compilation_time
-        self.gap_is_statistical = any(model.function.is_sampled for model in rounds.models)
+        self.gap_is_statistical = outcome.sampling_error > 0
         self.gap = outcome.gap if self.status in cp.settings.SOLUTION_PRESENT else None
-        if self.status == cp.OPTIMAL_INACCURATE:
-            message = f"The gap is still {self.gap:.1e} after {len(self.history)} rounds."
-            warnings.warn(message, ConvergenceWarning, stacklevel=3)
 
     def _solve_without_log(self, problem: "Problem", weight: float, arguments: dict[str, Any]) -> None:
         def logarithm(root: float) -> float:
@@ -210,6 +260,17 @@ class Problem(cp.Problem):
         self.gap_is_statistical = problem.gap_is_statistical
         self.history = [Round(logarithm(step.value), logarithm(step.bound)) for step in problem.history]
         self._round_stats, self._round_compilation_time = problem.solver_stats, problem.compilation_time
+
+
+def _takes_cones(solver: Any) -> bool:
+    """Say whether a solver, or the default one for None, takes second-order cones."""
+    if solver is None:
+        return True
+    try:
+        cp.Problem(cp.Minimize(cp.norm(cp.Variable(2)))).get_problem_data(solver)
+    except cp.SolverError:
+        return False
+    return True
 
 
 def _adopt(problem: cp.Problem) -> Problem:

@@ -1,6 +1,7 @@
 """The loop that solves a problem with volume atoms: Newton rounds, then a round that proves the gap."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -8,14 +9,17 @@ import cvxpy as cp
 from cvxpy.reductions.solution import Solution, failure_solution
 
 from zonodl._core.progress import progress_bar
-from zonodl.solvers._choice import solver_accuracy, solver_arguments
+from zonodl.solvers import solver_accuracy, solver_arguments, status_warnings_off
 
 from ._expression import value_of
+from ._flatness import DOUBTFUL, is_thin, priced_excess
 from ._surrogate import Surrogate
 
 _NEWTON_RUN = 6  # the most Newton rounds between two bounding rounds
 _SETTLED = 1e-6  # after a step that loses this little, the next bound is tight
 _UNBOUNDED_ROUNDS = 25
+_IDLE = 15  # rounds that improve neither value nor bound, after which no more digits are to be had
+_SLOW = 10  # rounds, after which a flat zonotope is a likely cause
 _SECOND_TRIES = 3  # at a bound that a feasible point exceeds
 _INFEASIBLE = (cp.INFEASIBLE, cp.INFEASIBLE_INACCURATE)
 _UNBOUNDED = (cp.UNBOUNDED, cp.UNBOUNDED_INACCURATE, "infeasible_or_unbounded")
@@ -36,6 +40,9 @@ class Outcome:
 
     solution: Solution | None = None
     doubtful: Solution | None = None
+    is_suspect: bool = (
+        False  # the solution breaks a constraint a little, which a thin zonotope's root magnifies
+    )
     value: float = -math.inf
     bound: float = math.inf
     size: float = 0.0
@@ -50,6 +57,13 @@ class Outcome:
         """The distance from the value to the bound, relative to the objective's size."""
         distance = self.bound - self.value
         return 0.0 if distance <= 0 else distance / self.size if self.size > 0 else math.inf
+
+    def is_idle(self, tolerance: float) -> bool:
+        """Say whether the value and the bound have both stood still, within a relative tolerance, for long."""
+        if len(self.history) <= _IDLE:
+            return False
+        old, new = self.history[-1 - _IDLE], self.history[-1]
+        return abs(new.value - old.value) + abs(new.bound - old.bound) <= tolerance * self.size
 
     @property
     def gap(self) -> float:
@@ -70,14 +84,19 @@ class Rounds:
         )
         self.outcome = Outcome(accuracy=solver_accuracy(self.arguments))
 
-    def run(self, tolerance: float, max_rounds: int) -> Outcome:
-        """Iterate until the gap closes, the problem proves infeasible or unbounded, or the rounds run out."""
+    def run(
+        self, gap_tolerance: float, max_rounds: int, give_up: Callable[[], bool] | None = None
+    ) -> Outcome | None:
+        """Iterate until the gap closes, the problem proves infeasible or unbounded, or the rounds run out.
+
+        Returns None if progress is slow and ``give_up()`` says so.
+        """
         outcome, bounding, newton_run, unbounded_run, size_limit = self.outcome, False, 0, 0, 1.0
         second_tries = _SECOND_TRIES
-        with progress_bar(None, "Maximising volume") as bar:
+        with status_warnings_off(), progress_bar(None, "Maximising volume") as bar:
             for _ in range(max_rounds):
                 bar.update()
-                goal = max(tolerance, outcome.accuracy, *(model.noise_floor for model in self.models))
+                goal = max(gap_tolerance, outcome.accuracy, *(model.noise_floor for model in self.models))
                 status, problem = self._solve(bounding=bounding)
                 if status in _UNBOUNDED:  # perhaps only the model is: look at a large zonotope and ask again
                     unbounded_run += 1
@@ -97,9 +116,11 @@ class Rounds:
                 stalled = self._record_value(problem, goal)
                 if outcome.value - outcome.bound > 10 * goal * outcome.size and second_tries:
                     outcome.bound, second_tries = math.inf, second_tries - 1  # the solver erred on it
-                if outcome.model_gap <= goal:
+                if outcome.model_gap <= goal or outcome.is_idle(goal):
                     break
-                loss = max([model.step_to(value_of(model.scales)) for model in self.models], default=0)
+                loss = self.surrogate.step()
+                if len(outcome.history) == _SLOW and give_up is not None and give_up():
+                    return None
                 newton_run = 0 if bounding else newton_run + 1
                 settled = stalled or loss <= max(_SETTLED, goal) or newton_run >= _NEWTON_RUN
                 bounding = unbounded_run > 0 or (not bounding and settled)
@@ -125,21 +146,23 @@ class Rounds:
     def _solve_limited(self, size_limit: float) -> tuple[str, cp.Problem, float]:
         """Solve with the zonotopes' sizes capped, and return a cap above the solution for the next time."""
         for _ in range(8):
-            for model in self.models:
-                model.size_limit.value = size_limit
+            self.surrogate.size_limit.value = size_limit
             status, problem = self._solve(bounding=False, limited=True)
             if status not in _INFEASIBLE:
                 break
             size_limit *= 100
         if status in _SOLVED:
             size_limit = (
-                10 * max(float(model.ruler @ value_of(model.scales)) for model in self.models) or size_limit
+                10 * max((float(value_of(size)) for size in self.surrogate.sizes), default=0) or size_limit
             )
         return status, problem, size_limit
 
     def _record_bound(self, problem: cp.Problem) -> None:
+        outcome = self.outcome
         if problem.status == cp.OPTIMAL:
-            self.outcome.bound = min(self.outcome.bound, self.sign * float(value_of(problem.objective.expr)))
+            outcome.bound = min(outcome.bound, self.sign * float(value_of(problem.objective.expr)))
+        if outcome.is_suspect and outcome.value - outcome.bound > DOUBTFUL * outcome.size > 0:
+            outcome.doubtful, outcome.solution, outcome.value = outcome.solution, None, -math.inf
 
     def _record_value(self, problem: cp.Problem, goal: float) -> bool:
         """Keep the solution if it is the best feasible one. Returns whether it merely matched the best."""
@@ -150,6 +173,8 @@ class Rounds:
             outcome.doubtful = problem.solution
         elif feasible and gain > 0:
             outcome.solution, outcome.value = problem.solution, self.sign * value
+            has_thin = any(is_thin(model.atom) for model in self.models)
+            outcome.is_suspect = has_thin and priced_excess(self.surrogate.constraints).max() > 0
             outcome.size = max(abs(value), sensitivity)
             largest = max((float(value_of(model.root)) for model in self.models), default=1.0)
             outcome.accuracy = solver_accuracy(self.arguments, largest)

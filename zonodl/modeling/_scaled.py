@@ -6,9 +6,19 @@ import cvxpy as cp
 import numpy as np
 
 from zonodl._core.arrays import FloatArray
-from zonodl.sets import ConstrainedZonotope, ConvexSet, Ellipsoid, ImageSum, Zonotope
+from zonodl.sets import ConstrainedZonotope, ConvexSet, Ellipsoid, ImageSum, Polytope, Zonotope
 
-from ._expression import SetExpression, each_row, impossible, nonnegative, outer, value_of
+from ._expression import (
+    SetExpression,
+    each_row,
+    flat_image,
+    flat_sum,
+    impossible,
+    map_rows,
+    nonnegative,
+    outer,
+    value_of,
+)
 
 
 def member_of_multiple(points: cp.Expression, S: ConvexSet, factors: Any) -> list[cp.Constraint]:
@@ -25,28 +35,38 @@ def member_of_multiple(points: cp.Expression, S: ConvexSet, factors: Any) -> lis
         for maps, W in S.parts:
             shares = cp.Variable((points.size // S.dim * len(maps), W.dim))
             constraints += member_of_multiple(shares, W, times(np.ones(len(maps))).flatten(order="C"))
-            total = total + shares.reshape((*points.shape[:-1], -1), order="C") @ np.hstack(list(maps)).T
+            total = total + map_rows(
+                np.hstack(list(maps)), shares.reshape((*points.shape[:-1], -1), order="C")
+            )
         return [points == total, *constraints]
     if isinstance(S, Ellipsoid):
         root = S.factor
         weights = cp.Variable((*points.shape[:-1], root.shape[1]))
         return [
-            points == times(S.center) + weights @ root.T,
+            points == times(S.center) + map_rows(root, weights),
             cp.norm(weights, 2, axis=points.ndim - 1) <= factors,
         ]
     if isinstance(S, Zonotope | ConstrainedZonotope) and S.generators.size:
         weights = cp.Variable((*points.shape[:-1], S.generators.shape[1]))
         limit = times(np.ones(S.generators.shape[1]))
         constraints = [
-            points == times(S.center) + weights @ S.generators.T,
+            points == times(S.center) + map_rows(S.generators, weights),
             weights <= limit,
             -limit <= weights,
         ]
         if isinstance(S, ConstrainedZonotope) and S.b.size:
-            constraints.append(weights @ S.A.T == times(S.b))
+            constraints.append(map_rows(S.A, weights) == times(S.b))
         return constraints
+    if (
+        isinstance(S, Polytope) and S.dim > 3 and (hull := S._points) is not None
+    ):  # it may have far more facets
+        weights, middle = cp.Variable((*points.shape[:-1], len(hull)), nonneg=True), hull.mean(axis=0)
+        return [
+            points == times(middle) + map_rows((hull - middle).T, weights),
+            cp.sum(weights, axis=points.ndim - 1) == factors,
+        ]
     polytope = S.to_polytope()
-    return [points @ polytope.A.T <= times(polytope.b)] if polytope.b.size else []
+    return [map_rows(polytope.A, points) <= times(polytope.b)] if polytope.b.size else []
 
 
 class ScaledSet(SetExpression):
@@ -83,10 +103,10 @@ class ScaledSet(SetExpression):
         return member_of_multiple(centred, self.base, factors) + nonnegative(self.factor)
 
     def _translate(self, offset: cp.Expression) -> "ScaledSet":
-        return ScaledSet(self.base, self.factor, self.offset + offset)
+        return ScaledSet(self.base, self.factor, flat_sum(self.offset, offset))
 
     def _map(self, M: FloatArray) -> "ScaledSet":
-        return ScaledSet(M @ self.base, self.factor, M @ self.offset)
+        return ScaledSet(M @ self.base, self.factor, flat_image(M, self.offset))
 
     def _scale(self, factor: cp.Expression) -> "ScaledSet":
         return ScaledSet(self.base, factor * self.factor, factor * self.offset)

@@ -17,8 +17,8 @@ from ._polytope import PolytopeVariable
 from ._scaled import ScaledSet
 from ._zonotope import ZonotopeExpression
 
-FACET_LIMIT = 2000  # past this many facets, zonotope in zonotope turns to the linear condition
-CORNER_LIMIT = 2**12
+_FACET_LIMIT = 2000  # past this many facets, zonotope in zonotope turns to the linear condition
+_CORNER_LIMIT = 2**12
 
 AnySet = ConvexSet | Union | SetExpression
 
@@ -96,7 +96,7 @@ def _in_halfspaces(inner: SetExpression, A: Any, b: cp.Expression) -> list[cp.Co
 def _in_zonotope(inner: SetExpression, outer: ZonotopeExpression, exact: bool | None) -> list[cp.Constraint]:
     if outer.has_fixed_directions:
         G = outer.generators[:, outer.generators.any(axis=0)]
-        few_facets = 2 * math.comb(G.shape[1], min(G.shape) - 1 if G.size else 0) <= FACET_LIMIT
+        few_facets = 2 * math.comb(G.shape[1], min(G.shape) - 1 if G.size else 0) <= _FACET_LIMIT
         has_alternative = isinstance(inner, ZonotopeExpression) or _has_corners(inner)
         if exact or not has_alternative or (exact is None and few_facets):
             normals = Zonotope(np.zeros(outer.dim), G).to_polytope().A
@@ -163,10 +163,10 @@ def _corners_in(inner: SetExpression, outer: SetExpression) -> list[cp.Constrain
             return impossible()
         corners, center, sign = inner.factor * inner.base.vertices(), inner.offset, nonnegative(inner.factor)
     elif isinstance(inner, ZonotopeExpression):
-        if 2**inner.scales.size > CORNER_LIMIT:
+        if 2**inner.scales.size > _CORNER_LIMIT:
             raise LimitError(
                 f"This inclusion needs all 2^{inner.scales.size} corners of the inner zonotope, and the limit "
-                f"is {CORNER_LIMIT}. Use fewer generators, or a polytope or zonotope as the outer set."
+                f"is {_CORNER_LIMIT}. Use fewer generators, or a polytope or zonotope as the outer set."
             )
         signs = np.array(list(product((-1.0, 1.0), repeat=inner.scales.size)))
         corners, center, sign = signs @ inner.scaled_generators.T, inner.center, nonnegative(inner.scales)

@@ -1,6 +1,7 @@
 """A user's problem with each volume atom replaced by a conic model that parameters update."""
 
 import math
+from collections.abc import Collection
 from typing import Any
 
 import cvxpy as cp
@@ -8,10 +9,11 @@ import numpy as np
 
 from zonodl._core.arrays import FloatArray
 
-from ._expression import nonnegative, outer, value_of
-from ._volume_atom import VolumeRoot, needs_rounds, volume_atom_of
+from ._expression import impossible, is_fixed, nonnegative, outer, value_of
+from ._volume_atom import VolumeRoot, volume_atom_of
 
 _TANGENT_SLOPES = np.outer([-1, 1], 2.0 ** np.arange(-15, 3)).ravel()
+_LOG_OFFSETS = np.r_[0, _TANGENT_SLOPES]
 _FIRST_CUT_SLOTS = 8
 _FIRST_RANK = 40  # few generators are in use at an optimum, and dense rows are what a subproblem costs
 _LOSS_UNIT = 3e-3  # the cone holds a magnified loss, so interior-point solvers need fewer digits of it
@@ -21,13 +23,12 @@ class RootModel:
     """Stands in for one atom: ``root <= `` its latest expansion, and ``<=`` every earlier tangent plane."""
 
     def __init__(self, atom: VolumeRoot, scales: cp.Expression) -> None:
-        self.function, self.scales = atom.function, scales
+        self.atom, self.function, self.scales = atom, atom.function, scales
         self.root = cp.Variable(nonneg=True)
         rank = min(self.function.count, max(_FIRST_RANK, 5 * self.function.dim))
         self.gradient = cp.Parameter(self.function.count)
         self.curvature = cp.Parameter((rank, self.function.count))
         self.cuts = cp.Parameter((_FIRST_CUT_SLOTS, self.function.count))
-        self.size_limit = cp.Parameter()
         self.restart(1 / self.function.lengths)
 
     def restart(self, scales: FloatArray) -> None:
@@ -36,10 +37,10 @@ class RootModel:
         self.tangents: list[FloatArray] = []
         self.n_in_use, self.least_loss = 0, math.inf
         self.noise_floor = 2 * self.expansion.error  # the gap that sampling leaves
-        self.ruler = self.expansion.gradient  # a fixed measure of the zonotope's size
+        self.size = self.expansion.gradient @ self.scales  # by a ruler that stays fixed
 
-    def constraints(self, *, linear: bool, limited: bool) -> list[cp.Constraint]:
-        """Return the model. ``linear`` suits solvers without cones, and ``limited`` caps the zonotope's size."""
+    def constraints(self, *, linear: bool) -> list[cp.Constraint]:
+        """Return the model. ``linear`` suits solvers without cones."""
         scales, root, rank = self.scales, self.root, self.curvature.shape[0]
         constraints = nonnegative(scales)
         if scales.parameters():  # a product of two parameters is not DPP
@@ -57,10 +58,7 @@ class RootModel:
             loss = cp.Variable()
             cone = cp.SOC(tangent + loss, cp.hstack([tangent - loss, 2 / math.sqrt(_LOSS_UNIT) * deviations]))
             constraints += [cone, root <= tangent - _LOSS_UNIT * loss]
-        constraints.append(root <= self.cuts @ scales)
-        if limited:
-            constraints.append(self.ruler @ scales <= self.size_limit)
-        return constraints
+        return [*constraints, root <= self.cuts @ scales]
 
     def load(self, *, bounding: bool) -> bool:
         """Set the parameters to the Newton model or the upper bound. Returns whether any had to grow."""
@@ -101,21 +99,51 @@ class RootModel:
         return float(predicted)
 
 
+class LogModel:
+    """Stands in for a logarithm, which no mixed-integer solver here takes: ``log <=`` its tangents."""
+
+    def __init__(self, argument: cp.Expression) -> None:
+        self.size, self.log = argument, cp.Variable(argument.shape)
+        self.points = [1.0]
+
+    def constraints(self) -> list[cp.Constraint]:
+        """Return the tangents at every earlier point, and in a fan around the latest."""
+        points = np.r_[self.points[:-1], self.points[-1] * np.exp(_LOG_OFFSETS)]
+        return [self.size >= 0, cp.sum(self.log) <= np.log(points) - 1 + cp.sum(self.size) * (1 / points)]
+
+    def step(self) -> float:
+        """Move the fan to the last solution. Returns about how much the tangents there overstated."""
+        last = self.points[-1]
+        self.points.append(max(value_of(self.size).item(), 1e-3 * last))
+        return math.log(self.points[-1] / last) ** 2 / 20
+
+
 class Surrogate:
     """The problem over the models. It shares the user's variables, parameters and constraint ids.
 
-    With ``linear`` the models are linear inequalities, and they also replace the volumes that have a conic form.
+    With ``linear`` the models are linear inequalities, and they also replace logarithms. Volumes that have a
+    conic form keep it only with ``keep_cones``. The atoms in ``flat`` become zero.
     """
 
-    def __init__(self, problem: cp.Problem, *, linear: bool) -> None:
-        self.linear = linear
+    def __init__(
+        self, problem: cp.Problem, *, linear: bool, keep_cones: bool, flat: Collection[VolumeRoot] = ()
+    ) -> None:
+        self.linear, self._keep_cones, self._flat = linear, keep_cones, {id(atom) for atom in flat}
         self._replacements: dict[int, cp.Expression] = {}
         self.models: list[RootModel] = []
+        self.logs: list[LogModel] = []
+        self._domain = [atom.args[0] >= 0 for atom in flat]
+        self.size_limit = cp.Parameter()
         self.objective = self._substitute(problem.objective)
         self.constraints = [self._substitute(constraint) for constraint in problem.constraints]
         pairs = zip(self.constraints, problem.constraints, strict=True)
-        self.volume_constraints = [new for new, old in pairs if new is not old]
+        self.modelled_constraints = [new for new, old in pairs if new is not old]
         self._problems: dict[tuple[bool, bool], cp.Problem] = {}
+
+    @property
+    def sizes(self) -> list[cp.Expression]:
+        """What ``size_limit`` caps in a limited problem."""
+        return [model.size for model in self.models] + [cp.sum(log.size) for log in self.logs]
 
     def _substitute(self, node: Any) -> Any:
         if id(node) in self._replacements:
@@ -123,29 +151,43 @@ class Surrogate:
         if not node.args:
             return node
         atom = volume_atom_of(node)
-        if atom is not None and atom is not node and (self.linear or needs_rounds(node)):
+        if atom is not None and id(atom) in self._flat:
+            return cp.Constant(0.0)
+        if atom is not None and atom is not node and not self._keep_cones:
             return self._substitute(atom)
         args = [self._substitute(arg) for arg in node.args]
-        if not isinstance(node, VolumeRoot):
-            new = node if all(a is b for a, b in zip(args, node.args, strict=True)) else node.copy(args)
-        elif args[0].variables():
+        new: Any
+        if isinstance(node, VolumeRoot) and args[0].variables():
             self.models.append(RootModel(node, args[0]))
             new = self.models[-1].root
-        else:
+        elif isinstance(node, VolumeRoot):
             new = cp.CallbackParam(lambda: node.value, nonneg=True)
+        elif self.linear and is_scalar_log(node) and args[0].variables():
+            self.logs.append(LogModel(args[0]))
+            new = self.logs[-1].log
+        elif all(a is b for a, b in zip(args, node.args, strict=True)):
+            new = node
+        else:
+            new = node.copy(args)
+            with np.errstate(divide="ignore", invalid="ignore"):
+                if isinstance(new, cp.Expression) and is_fixed(new) and not np.isfinite(value_of(new)).all():
+                    self._domain += impossible()  # such as the logarithm of a flat volume
+                    new = cp.Constant(np.zeros(node.shape))
         self._replacements[id(node)] = new
         return new
 
     def problem(self, *, bounding: bool, linear: bool, limited: bool = False) -> cp.Problem:
         """Return the subproblem at the current expansions. It compiles once, and again when a model outgrows it."""
         outgrown = [model.load(bounding=bounding) for model in self.models]
-        if any(outgrown):
+        if any(outgrown) or self.logs:
             self._problems.clear()
         if (linear, limited) not in self._problems:
-            extra = [
-                each for model in self.models for each in model.constraints(linear=linear, limited=limited)
-            ]
-            self._problems[linear, limited] = cp.Problem(self.objective, self.constraints + extra)
+            extra = [each for model in self.models for each in model.constraints(linear=linear)]
+            extra += [each for model in self.logs for each in model.constraints()]
+            extra += [size <= self.size_limit for size in self.sizes] if limited else []
+            self._problems[linear, limited] = cp.Problem(
+                self.objective, self.constraints + self._domain + extra
+            )
         return self._problems[linear, limited]
 
     def restart(self, *, warm: bool) -> None:
@@ -154,26 +196,39 @@ class Surrogate:
             even = 1 / model.function.lengths
             last = model.expansion.point
             model.restart(last + 1e-3 * (last / even).mean() * even if warm else even)
+        for log in self.logs:
+            log.points = log.points[-1:] if warm else [1.0]
         self._problems = {key: problem for key, problem in self._problems.items() if not key[1]}
 
+    def step(self) -> float:
+        """Move every model to the last solution, and return the largest loss that was predicted for it."""
+        losses = [model.step_to(value_of(model.scales)) for model in self.models]
+        return max(losses + [log.step() for log in self.logs], default=0.0)
+
     def judge(self, tolerance: float) -> tuple[float, bool, float]:
-        """Put the true roots in place of the modelled ones at the last solution.
+        """Put the true roots and logarithms in place of the modelled ones at the last solution.
 
         Returns the objective, whether the constraints hold with roots larger by ``tolerance``, and the
         objective's change for a relative change in the roots.
         """
-        allowed = [np.max(constraint.violation()) for constraint in self.volume_constraints]
+        allowed = [np.max(constraint.violation()) for constraint in self.modelled_constraints]
         roots = [model.function(value_of(model.scales)) for model in self.models]
 
         def objective_at(stretch: float) -> float:
             for model, root in zip(self.models, roots, strict=True):
                 model.root.value = root * stretch
-            with np.errstate(divide="ignore", invalid="ignore"):
-                return float(self.objective.value)
+            for log in self.logs:
+                log.log.save_value(np.log(np.maximum(value_of(log.size), 0) * stretch))
+            return float(self.objective.value)
 
-        stretched = objective_at(1 + tolerance)
-        pairs = zip(self.volume_constraints, allowed, strict=True)
         with np.errstate(divide="ignore", invalid="ignore"):
+            stretched = objective_at(1 + tolerance)
+            pairs = zip(self.modelled_constraints, allowed, strict=True)
             feasible = all(np.max(constraint.violation()) <= violation for constraint, violation in pairs)
-        value = objective_at(1)
+            value = objective_at(1)
         return value, feasible and math.isfinite(value), abs(stretched - value) / tolerance
+
+
+def is_scalar_log(node: Any) -> bool:
+    """Say whether a node is one that a linear surrogate replaces by a :class:`LogModel`."""
+    return type(node) is cp.log and node.size == 1

@@ -1,6 +1,7 @@
 """The n-th root of a zonotope's volume as a function of its scales, and as a CVXPY atom."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
@@ -15,7 +16,6 @@ from zonodl.sets._volume_estimate import sampled_volume_shares
 
 SHARES_LIMIT = 5e9  # in units of work(): a solve needs about eight such evaluations
 _SAMPLING_WORK = 2e9
-_PLANAR_CONE_LIMIT = 400  # the planar cone is dense, so with more generators a few small rounds are faster
 _SMALLEST_SHARE = 1e-10  # scales are raised to this share of the largest, where derivatives still exist
 
 
@@ -44,9 +44,8 @@ class Expansion:
             return self.curvature
         weighted = self.curvature * (np.sqrt(self.shares) / self.gradient)
         if len(weighted) > 4 * rank:  # a random sketch of the range spares a full SVD
-            sketch = np.linalg.qr(weighted @ np.random.default_rng(0).normal(size=(len(weighted), 3 * rank)))[
-                0
-            ]
+            probes = np.random.default_rng(0).normal(size=(len(weighted), 3 * rank))
+            sketch = np.linalg.qr(weighted @ probes)[0]
             basis = sketch @ np.linalg.svd(sketch.T @ weighted, full_matrices=False)[0]
         else:
             basis = np.linalg.svd(weighted)[0]
@@ -165,24 +164,13 @@ def volume_atom_of(node: Any) -> VolumeRoot | None:
     return node if isinstance(node, VolumeRoot) else getattr(node, "volume_atom", None)
 
 
-def needs_rounds(root: Any) -> bool:
-    """Say whether a volume root has no conic form, or only a slow one."""
-    if isinstance(root, VolumeRoot):
-        return True
-    function = root.volume_atom.function
-    return bool(function.dim == 2 and function.count > _PLANAR_CONE_LIMIT)
-
-
-def volume_roots(node: Any) -> list[Any]:
-    """Return the volume roots in a problem or an expression, as atoms or conic forms."""
-    roots, pending, seen = [], [node], set()
+def nodes_of(node: Any) -> Iterator[Any]:
+    """Yield each node of a problem or an expression once, without entering the volume roots."""
+    pending, seen = [node], set()
     while pending:
-        node = pending.pop()
-        if volume_atom_of(node) is not None:
-            roots.append(node)
-            continue
-        for child in node if isinstance(node, list) else node.args:
-            if id(child) not in seen:
-                seen.add(id(child))
-                pending.append(child)
-    return roots
+        yield (node := pending.pop())
+        if volume_atom_of(node) is None:
+            for child in node if isinstance(node, list) else node.args:
+                if id(child) not in seen:
+                    seen.add(id(child))
+                    pending.append(child)

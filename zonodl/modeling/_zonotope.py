@@ -4,6 +4,7 @@ from typing import Any
 
 import cvxpy as cp
 import numpy as np
+from cvxpy.atoms.affine.hstack import Hstack
 from numpy.typing import ArrayLike
 
 from zonodl._core.arrays import FloatArray, as_matrix
@@ -15,6 +16,10 @@ from ._expression import (
     as_factor,
     as_vector_expression,
     each_row,
+    flat_image,
+    flat_sum,
+    is_fixed,
+    map_rows,
     nonnegative,
     value_of,
 )
@@ -41,11 +46,7 @@ class ZonotopeExpression(SetExpression):
     """
 
     def __init__(self, center: Operand, generators: Operand, scales: Operand | None = None) -> None:
-        if (
-            isinstance(generators, cp.Expression)
-            and not generators.variables()
-            and not generators.parameters()
-        ):
+        if isinstance(generators, cp.Expression) and is_fixed(generators):
             generators = value_of(generators)
         self.generators: Any = (
             generators if isinstance(generators, cp.Expression) else as_matrix(generators, "generators")
@@ -68,7 +69,7 @@ class ZonotopeExpression(SetExpression):
         )
         if not self.scales.is_affine():
             raise ValueError("scales must be affine. For a concave f, make them a variable s and add s <= f.")
-        if not self.scales.variables() and not self.scales.parameters() and value_of(self.scales).min() < 0:
+        if is_fixed(self.scales) and value_of(self.scales).min() < 0:
             raise ValueError(f"scales holds {value_of(self.scales).min()}; give non-negative scales.")
         if self.has_free_generators and self.scales.variables():
             raise ValueError("Both generators and scales hold variables, and their product is not convex.")
@@ -119,7 +120,7 @@ class ZonotopeExpression(SetExpression):
         weights = cp.Variable((*points.shape[:-1], self.scales.size))
         limit = each_row(self.scales, points)
         return [
-            points == each_row(self.center, points) + weights @ self.generators.T,
+            points == each_row(self.center, points) + map_rows(self.generators, weights),
             weights <= limit,
             -limit <= weights,
         ]
@@ -130,10 +131,10 @@ class ZonotopeExpression(SetExpression):
         )
 
     def _translate(self, offset: cp.Expression) -> "ZonotopeExpression":
-        return self._with(self.center + offset, self.generators)
+        return self._with(flat_sum(self.center, offset), self.generators)
 
     def _map(self, M: FloatArray) -> "ZonotopeExpression":
-        return self._with(M @ self.center, M @ self.generators)
+        return self._with(flat_image(M, self.center), M @ self.generators)
 
     def _scale(self, factor: cp.Expression) -> "ZonotopeExpression":
         scales = self.scales if self.common_scale is None else self.common_scale
@@ -142,17 +143,28 @@ class ZonotopeExpression(SetExpression):
     def _sum(self, other: SetExpression) -> SetExpression:
         if not isinstance(other, ZonotopeExpression):
             return super()._sum(other)
-        center = self.center + other.center
+        center = flat_sum(self.center, other.center)
         if self.has_free_generators or other.has_free_generators:
             return ZonotopeExpression(center, cp.hstack([self.scaled_generators, other.scaled_generators]))
         stack = np.hstack if self.has_fixed_directions and other.has_fixed_directions else cp.hstack
         generators = stack([self.generators, other.generators])
         if self.common_scale is not None and self.common_scale is other.common_scale:
             return self._with(center, generators)
-        return ZonotopeExpression(center, generators, cp.hstack([self.scales, other.scales]))
+        return ZonotopeExpression(center, generators, _joined(self.scales, other.scales))
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}(dim={self.dim}, n_generators={self.scales.size})"
+
+
+def _joined(*vectors: Any) -> cp.Expression:
+    """Concatenate vectors without nesting, merging the constant parts that meet."""
+    parts: list[Any] = []
+    for vector in vectors:
+        for part in vector.args if type(vector) is Hstack else [vector]:
+            if parts and is_fixed(parts[-1]) and is_fixed(part):
+                part = cp.Constant(np.r_[parts.pop().value, part.value])
+            parts.append(part)
+    return parts[0] if len(parts) == 1 else cp.hstack(parts)
 
 
 class ZonotopeVariable(ZonotopeExpression):
@@ -190,7 +202,7 @@ class ZonotopeVariable(ZonotopeExpression):
             raise ValueError(f"generators has shape {G.shape}; give at least one, as a column.")
         scales = cp.Variable(() if homogeneous else G.shape[1], nonneg=True)
         super().__init__(cp.Variable(len(G)), G, scales)
-        if not homogeneous:
+        if not homogeneous:  # a single scale would otherwise pass for a common one
             self.scales = scales
 
     @property
