@@ -260,3 +260,11 @@ def test_threads_that_share_a_function_get_their_own_answers():
     project, targets = compile(problem), np.random.default_rng(0).dirichlet([1, 1, 1], 400)
     with ThreadPoolExecutor(4) as pool:
         np.testing.assert_allclose(list(pool.map(lambda t: project(t)[x], targets)), targets, atol=1e-8)
+
+
+def test_a_state_a_hair_beyond_its_constraint_keeps_the_fast_solver():
+    z, weights, x = cp.Variable(2), cp.Variable(3, bounds=[-1, 1]), cp.Parameter(2)
+    rules = [x == z + np.array([[1, 0, 1], [0, 1, 1]]) @ weights, z[1] <= 1, z[1] >= 0.5]
+    solution = compile(cp.Problem(cp.Minimize(cp.sum_squares(z)), rules))([4, 3 + 3e-11])
+    np.testing.assert_allclose(solution[z], [2, 1], atol=1e-8)
+    assert solution.solver == "CONDENSED"

@@ -23,10 +23,15 @@ def solve_boxed(
 ) -> tuple[FloatArray, FloatArray] | None:
     """Return the weights and the multipliers, given ``gram = M @ M.T`` with the equalities first."""
     m, room = len(bounds), min(len(bounds), _MAX_ACTIVE) + 1
-    per_generator, per_row = np.zeros((8, len(lengths))), np.zeros((4, m))
     order, factor = np.empty(room, dtype=np.int64), np.empty((room, room))
-    solved = _iterate(gram, generators, lengths, bounds, per_generator, per_row, order, factor)
-    return (per_generator[0], per_row[0]) if solved else None
+    for _ in range(2):
+        per_generator, per_row = np.zeros((8, len(lengths))), np.zeros((4, m))
+        if _iterate(gram, generators, lengths, bounds, per_generator, per_row, order, factor):
+            return per_generator[0], per_row[0]
+        # A closed loop that rides a constraint can land beyond it by the last step's tolerance.
+        k = len(generators)
+        bounds = np.r_[bounds[:k], bounds[k:] + _BIAS * np.abs(bounds[:k]).max()]
+    return None
 
 
 @simd_kernel
