@@ -74,8 +74,10 @@ def test_a_pair_separates_only_below_twice_the_largest_eigenvalue(ratio, apart):
 def test_payload_follows_splits_merges_and_removals():
     book = book_of([[0.0], [10.0]])
     book.masses, book.payload["value"] = [2, 6], np.array([1.0, 5.0])
-    assert book.split([1], np.array([[1.0]])).tolist() == [2]
-    assert book.centers.ravel().tolist() == [0, 9, 11]
+    book.axes = np.pi / np.sqrt(2)  # a variance of pi / 2, which puts each half's mean at distance 1
+    book.refresh()
+    book.split([1])
+    np.testing.assert_allclose(book.centers.ravel(), [0, 9, 11])
     book.merge(0, 1)
     np.testing.assert_allclose(book.centers.ravel(), [5.4, 11])
     np.testing.assert_allclose(book.payload["value"], [3.4, 5])

@@ -215,18 +215,14 @@ class Codebook:
             self.payload[name] = np.concatenate([rows, blank])
         self.refresh()
 
-    def split(self, cells: ArrayLike, offsets: FloatArray | None = None) -> IntArray:
-        """Split distinct cells, each into ``center - offset`` in place and a new ``center + offset``.
-
-        The default offsets lead along the principal axes to the means of a Gaussian's two halves.
-        Return the indices of the new cells.
-        """
-        parents = np.atleast_1d(np.asarray(cells, dtype=np.int64))
-        centers = self.centers[parents]
-        if offsets is None:
-            critical = np.maximum(self.critical_temperatures[parents, None], 1e-300)
-            offsets = self.axes[parents] * np.sqrt(2 / np.pi / critical)
-        offsets = self.divergence.confine(centers, offsets)
+    def split(self, cells: ArrayLike) -> None:
+        """Split distinct cells along their axes, at the means of a Gaussian's halves. New cells go last."""
+        parents = np.asarray(cells, dtype=np.int64)
+        centers, critical = (
+            self.centers[parents],
+            np.maximum(self.critical_temperatures[parents, None], 1e-300),
+        )
+        offsets = self.divergence.confine(centers, self.axes[parents] * np.sqrt(2 / np.pi / critical))
         old, self.size = self.size, self.size + len(parents)
         self._reserve(self.size)
         vectors, scalars = self.vectors.take(parents, axis=1), self.scalars.take(parents, axis=1)
@@ -241,7 +237,6 @@ class Codebook:
             copies = deepcopy(rows[parents]) if rows.dtype == object else rows[parents]
             self.payload[name] = np.concatenate([rows, copies])
         self.refresh()
-        return np.arange(old, self.size)
 
     def merge(self, first: int, second: int) -> None:
         """Replace two cells by one at their weighted mean. The cells after ``second`` move down by one."""
