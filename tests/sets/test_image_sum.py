@@ -89,3 +89,8 @@ def test_union_of_sums_survives_a_file(tmp_path, suffix):
     region = zd.Ellipsoid([0, 0], np.eye(2)) + (zd.Box([0, 0], [1, 1]) | zd.Box([3, -1], [4, 0]))
     zd.save(region, tmp_path / f"sum.{suffix}")
     np.testing.assert_allclose(zd.load(tmp_path / f"sum.{suffix}").support(np.eye(2)), [5, 2])
+
+
+def test_preimage_of_a_curved_sum_under_an_invertible_map():
+    rounded = zd.Box([-1, -1], [1, 1]) + zd.Ellipsoid([0, 0], np.eye(2))
+    np.testing.assert_allclose(rounded.preimage(np.diag([2, 4]), [1, 0]).support(np.eye(2)), [0.5, 0.5])

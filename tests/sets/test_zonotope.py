@@ -81,3 +81,14 @@ def test_inclusion_past_the_facet_limit_is_proved_refuted_or_undecided():
     radius = 0.8 * Z.support(np.linalg.svd(Z.generators)[0][:, -1])
     with pytest.raises(zd.UndecidedError):
         zd.Ellipsoid(Z.center, 0.6 * radius**2 * np.eye(12)).point_outside(Z)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_facets_of_a_constrained_zonotope_in_four_dimensions(seed, brute):
+    rng = np.random.default_rng(seed)
+    G, E = rng.integers(-2, 3, (4, 7)), rng.integers(-1, 2, (2, 7))
+    f = E @ rng.integers(-1, 2, 7)  # the plane may only touch the cube
+    cube = brute.vertices(np.vstack([np.eye(7), -np.eye(7), E, -E]), np.r_[np.ones(14), f, -f])
+    P = zd.ConstrainedZonotope(np.full(4, 1e3), G, E, f).to_polytope()
+    brute.assert_same(P.vertices() - 1e3, brute.extreme(cube @ G.T))
+    assert len(P.A) == len(brute.rows(cube @ G.T)[0])

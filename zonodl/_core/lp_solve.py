@@ -112,12 +112,17 @@ def maximize(
     """
     units = np.ascontiguousarray(directions / row_norms(directions)[:, None])
     points, status = np.empty(units.shape), np.empty(len(units), np.int64)
-    _maximize(len(units), At, b, units, resolution, points, status, *_workspace(*At.shape))
+    step, scratch = 16 + 2**24 // (At.size + 1), _workspace(*At.shape)
+    for start in range(0, len(units), step):  # Ctrl-C is heard between blocks
+        block = slice(start, start + step)
+        _maximize(
+            min(step, len(units)), At, b, units[block], resolution, points[block], status[block], *scratch
+        )
     unbounded = status == simplex.UNBOUNDED
     for q in (status == simplex.FAILED).nonzero()[0]:
         # The usual cause is a slope of rounding size, which a coarser resolution ignores.
         one = slice(q, q + 1)
-        _maximize(1, At, b, units[one], 100 * resolution, points[one], status[one], *_workspace(*At.shape))
+        _maximize(1, At, b, units[one], 100 * resolution, points[one], status[one], *scratch)
         unbounded[q] = status[q] == simplex.UNBOUNDED
         if status[q] == simplex.FAILED:
             points[q], unbounded[q] = _maximize_by_highs(At.T, b, units[q])

@@ -10,13 +10,17 @@ from numpy.typing import ArrayLike
 
 from zonodl._core.arrays import BoolArray, FloatArray
 from zonodl._core.errors import SolverError
-from zonodl._core.lp_scaling import FLATNESS, ROUNDING, TOLERANCE, clean_product
+from zonodl._core.lp_scaling import FLATNESS, ROUNDING, TOLERANCE, clean_product, row_norms
 from zonodl.sets import _hull
 from zonodl.sets._arguments import Blur, as_system, frozen
 from zonodl.sets._convex import ConvexSet
+from zonodl.sets._elimination import has_support
 from zonodl.sets._frame import generator_frame, place
 from zonodl.sets._polytope import Polytope
 from zonodl.sets._zonotope import Zonotope
+from zonodl.sets._zonotope_faces import facet_bound
+
+_SECTION_WORK = 3_000_000  # facets times the square of their dimension
 
 
 class ConstrainedZonotope(ConvexSet):
@@ -88,7 +92,7 @@ class ConstrainedZonotope(ConvexSet):
         return True
 
     def to_polytope(self) -> Polytope:
-        """Return the same set as a polytope, traced by LPs. Raises LimitError past a million faces."""
+        """Return the same set as a polytope. Raises LimitError past a million faces."""
         return self._polytope
 
     def to_constrained(self) -> ConstrainedZonotope:
@@ -101,7 +105,22 @@ class ConstrainedZonotope(ConvexSet):
             return Polytope.empty(self.dim)
         if not self.A.any():
             return self._outer.to_polytope()
-        return Polytope.from_vertices(_hull.trace_hull(self._farthest, self._noise))
+        return self._by_section() or Polytope.from_vertices(_hull.trace_hull(self._farthest, self._noise))
+
+    def _by_section(self) -> Polytope | None:
+        """Cut the lifted zonotope's facets. In many dimensions, Qhull takes minutes over faces like these."""
+        lifted = self._lifted
+        if not 4 <= self.dim == self._frame.rank:
+            return None
+        if facet_bound(lifted._merged.shape[1], lifted._frame.rank) * lifted.dim**2 > _SECTION_WORK:
+            return None
+        normals, widths = lifted._facets
+        A, b = normals[:, : self.dim], normals @ lifted.center + widths
+        slanted = np.abs(A) @ self._frame.extent > TOLERANCE * np.abs(normals) @ lifted._frame.extent
+        norms = row_norms(A[slanted])
+        section = Polytope(A[slanted] / norms[:, None], b[slanted] / norms).minimal()
+        probes = np.vstack([self._frame.inverse, -self._frame.inverse])
+        return section if has_support(section._oracle, self._support, probes, self._noise) else None
 
     @cached_property
     def _equations(self) -> Zonotope:

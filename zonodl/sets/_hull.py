@@ -2,8 +2,10 @@
 
 import math
 from collections.abc import Callable
+from concurrent.futures import Future, wait
 from dataclasses import dataclass
 from itertools import chain
+from threading import Thread
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -109,6 +111,23 @@ def _by_qhull(points: FloatArray, blur: float) -> Hull:
     raise SolverError("Qhull cannot resolve this nearly degenerate set; try method='cdd'.")
 
 
+def _by_qhull_aside(points: FloatArray, blur: float) -> Hull:
+    """Wait for Qhull in another thread: it can take minutes, and is deaf to Ctrl-C."""
+    hull: Future[Hull] = Future()
+
+    def run() -> None:
+        try:
+            hull.set_result(_by_qhull(points, blur))
+        except Exception as error:
+            hull.set_exception(error)
+
+    Thread(target=run, daemon=True).start()
+    with progress_bar(None, "Merging facets") as bar:
+        while not wait([hull], timeout=1).done:
+            bar.update()
+    return hull.result()
+
+
 def _by_cdd(points: FloatArray, blur: float) -> Hull:
     return _from_rows(
         points, require("pypoman", "pypoman").compute_polytope_halfspaces(list(points))[0], blur
@@ -142,8 +161,10 @@ def convex_hull(points: FloatArray, blur: float, method: Method = "qhull", *, di
         count = _estimate_facets(points)
         if min(count / 1.5, most) > MAX_FACES:
             raise too_many_faces(count)
-        if k > 5 and count < m / 2 and method == "qhull" and not direct:
-            find = _by_polar
+        if method == "qhull":
+            # A count of many hundreds rests on few recurring facets, and may be ten times too low.
+            few = k > 5 and count < min(m / 2, 400) and not direct
+            find = _by_polar if few else _by_qhull_aside
     return find(points, merge_distance(blur))
 
 

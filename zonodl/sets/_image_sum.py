@@ -15,7 +15,7 @@ from zonodl.sets import _hull
 from zonodl.sets._arguments import Blur, frozen
 from zonodl.sets._constrained import ConstrainedZonotope
 from zonodl.sets._convex import ConvexSet
-from zonodl.sets._frame import thickness
+from zonodl.sets._frame import generator_frame, thickness
 from zonodl.sets._membership import satisfies
 from zonodl.sets._polytope import Polytope
 
@@ -172,6 +172,12 @@ class ImageSum(ConvexSet):
 
     def _map(self, matrix: FloatArray) -> ImageSum:
         return ImageSum(matrix @ self._center, [(matrix @ maps, W) for maps, W in self._parts])
+
+    def _preimage(self, matrix: FloatArray, offset: FloatArray) -> ConvexSet:
+        span = generator_frame(offset, matrix)
+        if span.rank == self.dim == matrix.shape[1]:
+            return self._translate(-offset)._map(span.left_inverse(matrix))
+        return self.to_polytope()._preimage(matrix, offset)
 
     def __repr__(self) -> str:
         return f"ImageSum(dim={self.dim}, terms={sum(len(maps) for maps, _ in self._parts)})"
