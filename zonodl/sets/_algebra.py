@@ -40,10 +40,6 @@ def _as_zonotope(region: ConvexSet) -> Zonotope | None:
     return region if isinstance(region, Zonotope) else None
 
 
-def as_constrained(region: ConvexSet) -> ConstrainedZonotope:
-    return region.to_constrained()
-
-
 def _diagonal(first: FloatArray, second: FloatArray) -> FloatArray:
     return np.vstack(
         [np.pad(first, ((0, 0), (0, second.shape[1]))), np.pad(second, ((0, 0), (first.shape[1], 0)))]

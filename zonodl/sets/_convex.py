@@ -50,9 +50,6 @@ class ConvexSet(BaseSet):
         """Coordinates on the affine hull of a bounded set that is not empty."""
         return survey(lambda directions: self._maximize(directions)[1], self._noise)[1]
 
-    def _local_frame(self) -> Frame:
-        return self._frame
-
     def _local_bounds(self) -> tuple[FloatArray, FloatArray]:
         """Return the bounds of the set in its frame, which make a snug parallelotope."""
         frame = self._frame
