@@ -163,8 +163,8 @@ def test_cluster_gives_the_serial_result_even_if_a_worker_dies(from_text, tmp_pa
     def die_in_second_block(dask_worker):
         from zonodl.water import _scenarios
 
-        open_engine, blocks = _scenarios.engine_for, itertools.count()
-        _scenarios.engine_for = lambda source: os._exit(1) if next(blocks) else open_engine(source)
+        solve, blocks = _scenarios._solve_runs, itertools.count()
+        _scenarios._solve_runs = lambda *block: os._exit(1) if next(blocks) else solve(*block)
 
     source = Path(hanoi.__code__.co_filename).with_name("hanoi.inp").read_text()
     network = from_text(source, demand_scale=0.5)

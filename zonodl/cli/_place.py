@@ -93,9 +93,7 @@ def _list_option(
 @_list_option(
     "--hours", callback=_numbers, metavar="X,Y,...", help="The times at which pressure is read.  [default: 0]"
 )
-@click.option(
-    "--snapshots", is_flag=True, help="Let leaks start at each of the hours, not at 0. Much faster."
-)
+@click.option("--snapshots", is_flag=True, help="Let leaks start at each of the hours, not at 0. Faster.")
 @click.option("--demand-scale", type=_AMOUNT, default=1.0, help="A factor on every demand in the file.")
 @click.option(
     "--total-demand-error", type=_SHARE, default=0.05, help="The share by which all demands may be off."
@@ -111,7 +109,9 @@ def _list_option(
     "--draws", type=click.IntRange(1), help="Training scenarios per junction and size.  [default: 2 to 20]"
 )
 @click.option("--false-alarm-rate", type=_OPEN_SHARE, default=0.01, help="Alarms per leak-free reading.")
-@click.option("--coverage", type=_OPEN_SHARE, default=0.95, help="How often a candidate set holds the leak.")
+@click.option(
+    "--coverage", type=_OPEN_SHARE, default=0.95, help="The least share of sets that hold the leak."
+)
 @click.option(
     "--radius", type=_AMOUNT, default=300.0, help="Report the leaks located within this many metres."
 )

@@ -69,7 +69,7 @@ class Panel:
         seen, counts = (each.tolist() for each in np.unique(times, return_counts=True))
         locators, first = [self.locators[time] for time in seen], self.locators[0]
         if len(seen) == 1:
-            return locators[0].diagnose(residuals)
+            return self.locators[int(times[0])].diagnose(residuals)
         part = Panel(locators, self.temperature ** (np.log(len(seen)) / np.log(len(self.locators))))
         means = [residuals[times == time].mean(axis=0, keepdims=True) for time in seen]
         groups = list(zip(locators, means, counts, strict=True))

@@ -11,7 +11,7 @@ from functools import cached_property, lru_cache
 from itertools import repeat
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, TypeVar, cast
+from typing import Any, Self, cast
 
 import numpy as np
 
@@ -32,6 +32,8 @@ _EXTRA_TRIALS = 10  # with link states frozen; without them, EPANET halts at the
 _SHOWN_ERRORS = 5
 
 Leaks = Mapping[int, float]  # emitters in L/s/m^exponent by junction, which add to those of the file
+
+_per_thread = threading.local()
 
 
 class Engine:
@@ -62,6 +64,13 @@ class Engine:
         self._choose_accuracy()
         self._start(0)
         self._initial_states = self.link_states()
+
+    @classmethod
+    def of(cls, source: str) -> Self:
+        """Return this thread's open project for an input file's text, opening it on first use."""
+        if not hasattr(_per_thread, "open"):
+            _per_thread.open = lru_cache(maxsize=4)(lambda kind, source: kind(source))
+        return cast(Self, _per_thread.open(cls, source))
 
     def call(self, name: str, *arguments: object) -> Any:
         """Call a toolkit function on this project, and return what it gives beside its status."""
@@ -131,10 +140,9 @@ class Engine:
         ]
         self._further_nodes = [node for node, _ in further]
         self._further_categories = [category for _, category in further]
-        first = np.pad(self.node_values(self.codes.EN_BASEDEMAND), (0, self.n_nodes - self.n_junctions))
+        first = self.node_values(self.codes.EN_BASEDEMAND)
         self._base_demands = np.r_[first, [self.call("getbasedemand", *each) for each in further]]
-        owners = np.r_[: self.n_nodes, np.array(self._further_nodes, dtype=np.int64) - 1]
-        self._demand_owners = np.minimum(owners, self.n_junctions - 1)
+        self._demand_owners = np.r_[: len(first), np.array(self._further_nodes, dtype=np.int64) - 1]
         self._leaks: Leaks = {}
         self._emitters = self.node_values(self.codes.EN_EMITTER).tolist()
         # Rounding makes a value that was read and set differ from the parsed one. Doing so now keeps
@@ -236,9 +244,11 @@ class Engine:
         return max(int(self._api.EN_nextH(self._project)[1]), 0)
 
     def _load(self, leaks: Leaks, demands: FloatArray) -> None:
-        api, project, values = self._api, self._project, demands.tolist()
-        api.EN_setnodevalues(project, self.codes.EN_BASEDEMAND, values[: self.n_nodes])
-        further = repeat(project), self._further_nodes, self._further_categories, values[self.n_nodes :]
+        api, project, values, count = self._api, self._project, demands.tolist(), self.n_junctions
+        api.EN_setnodevalues(
+            project, self.codes.EN_BASEDEMAND, values[:count] + [0.0] * (self.n_nodes - count)
+        )
+        further = repeat(project), self._further_nodes, self._further_categories, values[count:]
         deque(map(api.EN_setbasedemand, *further), maxlen=0)
         if leaks != self._leaks:  # setting an emitter discards its flow, which takes iterations to find again
             self._leaks = dict.fromkeys([*self._leaks, *leaks], np.nan)  # unknown, should Ctrl-C strike here
@@ -259,17 +269,6 @@ class Engine:
     def pressures(self, heads: FloatArray) -> FloatArray:
         """Turn the heads that `run` wrote into pressures in metres."""
         return (heads - self._elevations) * self.metres
-
-
-_Kind = TypeVar("_Kind", bound=Engine)
-_per_thread = threading.local()
-
-
-def engine_for(source: str, kind: type[_Kind] = Engine) -> _Kind:  # type: ignore[assignment]
-    """Return this thread's open project for an input file's text, opening it on first use."""
-    if not hasattr(_per_thread, "open"):
-        _per_thread.open = lru_cache(maxsize=4)(lambda kind, source: kind(source))
-    return cast(_Kind, _per_thread.open(kind, source))
 
 
 def _causes(report: str, code: int) -> str:

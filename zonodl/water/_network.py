@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike
 from .._core.arrays import BoolArray, FloatArray, IntArray, as_vector
 from .._core.errors import LimitError, SolverError
 from .._core.files import PathLike
-from ._engine import engine_for
+from ._engine import Engine
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -89,7 +89,7 @@ class Network:
         self.demand_scale = as_amount(demand_scale, "demand_scale")
         try:
             self._source = _read_source(path)
-            engine = engine_for(self._source)
+            engine = Engine.of(self._source)
         except ValueError as error:
             raise ValueError(f"{path} is not a valid EPANET input file: {error}.") from None
         self.nodes: list[str] = [engine.call("getnodeid", node + 1) for node in range(engine.n_nodes)]
@@ -97,7 +97,7 @@ class Network:
         self.lengths = engine.link_values(engine.codes.EN_LENGTH) * engine.metres
         ends = [engine.call("getlinknodes", link + 1) for link in range(len(self.lengths))]
         self.links: IntArray = np.array(ends, dtype=np.int64).reshape(-1, 2) - 1
-        self.coordinates = engine.coordinates()
+        self.coordinates: FloatArray = engine.coordinates()
         self.emitter_exponent = engine.exponent
         self.is_steady = engine.is_steady()
         self._positions = {name: index for index, name in enumerate(self.junctions)}
@@ -233,7 +233,7 @@ class Network:
             node = int(self.indices([name])[0])
             emitters[node] = emitters.get(node, 0.0) + as_amount(size, f"The leak at {name}")
         seconds = as_seconds(hours)
-        engine = engine_for(self._source)
+        engine = Engine.of(self._source)
         codes = engine.codes
         heads = np.empty((len(seconds), len(self.junctions)))
         demands, flows, cut_off = [], [], []

@@ -17,7 +17,6 @@ METRES_PER_UNIT = {"m": 1.0, "ft": 0.3048, "psi": 0.70307, "kPa": 0.1019716, "ba
 _TIME_NAMES = ("hour", "hours", "time", "timestamp", "datetime", "date")
 _WITH_UNIT = re.compile(rf"(.+?)\s*[(\[]({'|'.join(METRES_PER_UNIT)}|h)[)\]]", re.IGNORECASE)
 _WHOLE = re.compile(r"0*(\d+)(?:[.,]0*)?", re.ASCII)
-_THREE_DECIMALS = re.compile(r"^[+-]?\d+[.,]\d{3}$")
 _CLOCK = re.compile(r"(\d+):([0-5]\d)(?::([0-5]\d))?", re.ASCII)
 
 
@@ -33,7 +32,9 @@ class Readings:
 def read_readings(path: PathLike, sensors: Sequence[str], junctions: Collection[str], units: str) -> Readings:
     table = read_table(path, has_header=True)
     if units != "kPa":  # no other pressure reaches a thousand, so the mark in 48,917 is decimal
-        rows = [[_THREE_DECIMALS.sub(r"\g<0>0", cell) for cell in row] for row in table.rows]
+        rows = [
+            [c + "0" if c[-4:-3] in (".", ",") and c[-3:].isdigit() else c for c in row] for row in table.rows
+        ]
         table = replace(table, rows=rows)
     header = [name if name in junctions else _meant(name, sensors, units) for name in table.header or []]
     if repeated := [name for name, count in Counter(header).items() if name and count > 1]:

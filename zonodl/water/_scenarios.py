@@ -12,7 +12,7 @@ from .._core.arrays import BoolArray, FloatArray, IntArray, as_count, as_vector
 from .._core.errors import LimitError
 from .._core.parallel import parallel_map
 from .._core.progress import progress_bar
-from ._engine import Leaks, engine_for
+from ._engine import Engine, Leaks
 from ._network import NEGATIVE, HydraulicWarning, Network, State, as_amount, as_seconds
 from ._strides import StridingEngine, longest_stride
 
@@ -137,8 +137,9 @@ def simulate_leaks(
 ) -> LeakScenarios:
     """Simulate one leak at a time, at each junction and of each size, and leak-free operation.
 
-    The cost is one EPANET solve per scenario and hydraulic step. The same seed gives the same bits
-    on any number of workers, and ``sensors`` only selects columns of the same hydraulics.
+    The cost is one EPANET solve per scenario and hydraulic step. A large job takes longer steps than the
+    file's, if in trial scenarios that moves no pressure by a tenth of the sensor noise. The same seed gives
+    the same bits on any number of workers.
 
     Parameters
     ----------
@@ -277,7 +278,7 @@ def leak_sites(network: Network, nominal: State, junctions: Iterable[str | int] 
 
 def count_steps(network: Network, seconds: list[int], snapshots: bool) -> int:
     """Return about how many of the file's hydraulic steps one scenario at these times takes."""
-    return max(len(seconds), 0 if snapshots else seconds[-1] // engine_for(network._source).step)
+    return max(len(seconds), 0 if snapshots else seconds[-1] // Engine.of(network._source).step)
 
 
 def _choose_stride(
@@ -334,7 +335,7 @@ def _simulate(
 
 def _simulate_block(plan: _Plan, block: tuple[IntArray, FloatArray, int]) -> tuple[FloatArray, IntArray]:
     nodes, leaks, seed = block
-    engine, errors, rng = engine_for(plan.source), plan.uncertainty, np.random.default_rng(seed)
+    engine, errors, rng = Engine.of(plan.source), plan.uncertainty, np.random.default_rng(seed)
     copies = 1 if nodes[0] == _NO_LEAK else plan.copies
     shape = len(nodes) // copies, len(plan.seconds)
 
@@ -362,10 +363,10 @@ def _simulate_block(plan: _Plan, block: tuple[IntArray, FloatArray, int]) -> tup
 
 def _solve_runs(plan: _Plan, emitters: list[Leaks], demands: FloatArray, heads: FloatArray) -> BoolArray:
     """Fill in the heads of scenarios that run from time zero, and return which converged."""
-    engine, errors = engine_for(plan.source), plan.uncertainty
+    engine, errors = Engine.of(plan.source), plan.uncertainty
     run = partial(engine.run, plan.seconds)
     if plan.stride:
-        run = partial(engine_for(plan.source, StridingEngine).run_in_strides, plan.stride, plan.seconds)
+        run = partial(StridingEngine.of(plan.source).run_in_strides, plan.stride, plan.seconds)
     # With exact demands, residuals should be exact too: a rerun differs by the solver's tolerance.
     may_rerun = (
         plan.seconds == [0] and (errors.total_demand or errors.junction_demand) and engine.reruns_agree
@@ -378,7 +379,7 @@ def _solve_runs(plan: _Plan, emitters: list[Leaks], demands: FloatArray, heads: 
 
 def _solve_snapshots(plan: _Plan, emitters: list[Leaks], demands: FloatArray, heads: FloatArray) -> BoolArray:
     """Like `_solve_runs`, but each time starts from the state of the leak-free run."""
-    engine, converged = engine_for(plan.source), np.ones(len(heads), dtype=bool)
+    engine, converged = Engine.of(plan.source), np.ones(len(heads), dtype=bool)
     scratch = np.empty(heads.shape[1:])
     nominal = engine.demands(np.full(scratch.shape, plan.demand_scale))
     for time in range(len(plan.seconds)):

@@ -12,7 +12,7 @@ from itertools import pairwise, repeat
 import numpy as np
 
 from .._core.arrays import BoolArray, FloatArray
-from ._engine import Engine, Leaks, engine_for
+from ._engine import Engine, Leaks
 
 _STRIDES = (86400, 14400, 7200, 3600, 1800, 900)
 _ROUGH = 1e-3  # EPANET's default accuracy, for the steps that only move the tanks
@@ -85,14 +85,14 @@ def longest_stride(
 
     Each trial is a leak and a factor on all demands. None means that no step worth taking does so.
     """
-    engine = engine_for(source)
+    engine = Engine.of(source)
     strides = [
         each for each in _STRIDES if 2 * (len(seconds) + seconds[-1] / each) <= seconds[-1] / engine.step
     ]
     exact, quick = np.zeros((2, len(seconds), engine.n_junctions))
 
     def agrees(stride: int, leaks: Leaks, demands: FloatArray) -> bool:
-        converged = engine_for(source, StridingEngine).run_in_strides(stride, seconds, leaks, demands, quick)
+        converged = StridingEngine.of(source).run_in_strides(stride, seconds, leaks, demands, quick)
         return converged and np.abs(quick - exact)[:, watched].max() * engine.metres <= tolerance
 
     for leaks, factor in trials:
