@@ -86,3 +86,13 @@ def test_reading_at_once_agrees_with_reading_each_cell(monkeypatch):
 def test_a_row_of_units_is_not_the_header(tmp_path, names, units):
     read = table(tmp_path, f"{names}\n{units}\n1,2\n3,4\n", has_header=names[0].isdigit())
     assert (read.header, read.numbers().tolist()) == (names.split(","), [[1, 2], [3, 4]])
+
+
+@pytest.mark.parametrize("names", ["a,b", "hour,31", "12,31"])
+def test_readings_joined_end_to_end_repeat_their_header(tmp_path, names):
+    read = table(tmp_path, f"{names}\n1,2\n{names}\n3,4\n", has_header=True)
+    assert read.numbers().tolist() == [[1, 2], [3, 4]]
+
+
+def test_one_sensor_may_read_its_own_id(tmp_path):
+    assert table(tmp_path, "12\n12\n13\n", has_header=True).numbers().tolist() == [[12], [13]]

@@ -188,7 +188,7 @@ def read_table(path: PathLike, *, has_header: bool = False) -> Table:
     header = min(wide, key=_is_units, default=None)
     if header is None and has_header:
         header, body = body[0][1], list(dropwhile(lambda entry: _is_units(entry[1]), body[1:]))
-    elif not has_header:
+    if header is not None and (len(header) > 1 or not is_number(header[0])):
         body = [(line, row) for line, row in body if row != header]  # files joined end to end repeat it
     if not body:
         raise ValueError(f"{name} has a header but no rows below it.")
