@@ -86,6 +86,21 @@ def test_subsampled_images_stay_invariant_even_when_regular(shape):
     assert np.ptp(features, axis=0).max() < 1e-12
 
 
+def test_a_pinwheel_keeps_its_orientations_under_shifts():
+    blade = np.random.default_rng(10).random((14, 14))
+    image = np.pad(sum(np.rot90(blade, k) for k in range(4)), (0, 31))
+    moved = [np.roll(image, (k, 2 * k + 1), axis=(0, 1)).ravel() for k in range(8)]
+    assert np.ptp(Scattering((45, 45), rotations=False).fit_transform(moved), axis=0).max() < 1e-12
+
+
+def test_faint_noise_in_an_empty_octave_stays_faint():
+    down, right = np.indices((16, 16))
+    images = [np.ones((16, 16)), (down + right) % 2, np.cos(5 * np.pi / 8 * down), (-1.0) ** down]
+    X = np.reshape(images, (4, -1))
+    scattering, noise = Scattering((16, 16)).fit(X), np.random.default_rng(11).normal(0, 1e-7, X.shape)
+    np.testing.assert_allclose(scattering.transform(X + noise), scattering.transform(X), atol=1e-4)
+
+
 def test_subsampled_signals_stay_invariant_and_close_to_the_full_average():
     t = np.arange(4000)
     tones = np.cos(np.pi * (t + 0.5) / 8) + np.cos(np.pi * (t + 0.5) / 12.5)

@@ -25,7 +25,7 @@ _CACHE_POINTS = 2**15  # values filtered in one call, so that the work stays in 
 _BLOCK_POINTS = 2**15  # input values that a thread takes at a time
 _LAST_HARMONICS = 2  # after two spatial wavelets, higher ones mostly measure the pixel grid
 _SIGNAL_POINTS, _IMAGE_SIDE = 512, 32  # the fewest samples behind a global average
-_FAINTEST = 1e-8  # contrast, relative to the largest value, below which ratios would measure rounding error
+_FAINT_CONTRAST, _FAINT_LEVEL = 1e-2, 1e-4  # shares below which an octave's ratios would only magnify noise
 _QUIET_BLOCKS = 8  # blocks a thread between updates of the progress bar
 
 
@@ -285,13 +285,16 @@ class Scattering(TransformerMixin, BaseEstimator):
         if self.window is None and {*self._first_grids, *chain(*self._second_grids)} - {self._grid}:
             images = recentre(images)  # or subsampling would break the invariance to odd shifts
         spectra = scipy.fft.fft2(images, norm="forward")
+        means = spectra[:, :1, :1].real
+        contrasts = np.abs(images - means).mean(axis=(1, 2), keepdims=True)
+        faintest = (_FAINT_CONTRAST * contrasts + _FAINT_LEVEL * np.abs(means) + 1e-300)[:, None]
         first, angular, second = [self._average_input(images) * units], [], []
         for scale in self._scales():
             grid = self._first_grids[scale]
             moduli = np.stack([wavelet.modulus(spectra, grid) for wavelet in self._first[scale]], axis=1)
             averages, gains = self._average(moduli), units[:, None]
             if self._turns:
-                gains = 1 / np.maximum(averages.mean(axis=(1, 2, 3), keepdims=True), _FAINTEST)
+                gains = 1 / np.maximum(averages.mean(axis=(1, 2, 3), keepdims=True), faintest)
                 harmonics = _along_angle(averages)
                 first += [harmonics[:, 0] * units, harmonics[:, 1:] * gains]
                 if self.order == 2 and self.n_angles > 2:

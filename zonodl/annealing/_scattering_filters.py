@@ -114,6 +114,8 @@ def _irregular_response(grid: Grid) -> FloatArray:
     gains += turned(turned(gains))
     if grid[0] >= grid[1]:
         gains = turned(gains) + (gains if grid[0] == grid[1] else 0)
+    # Where each orientation is kept, the four peaks of a pinwheel do not serve alike, so a trace of bias picks one.
+    gains += 1e-8 * np.random.default_rng(1).normal(size=grid)
     return gains[:, : grid[1] // 2 + 1]
 
 
