@@ -130,6 +130,7 @@ def test_given_generators_and_axis_names_are_used():
         ("r.csv", "0,0\n1,1\n2,2\n", "flat"),
         ("r.csv", "1,0,0\n2,4,0\n3,4,3\n4,0,5\n", "Add a header"),
         ("r.csv", "t,p,v\n1,0,0\n2,4,0\n3,4,3\n4,0,5\n", "counts up"),
+        ("r.csv", "0,0\n3,0\n1,1\n3,1\n1,2\n0,2\n2,-1\n0,0\n", "not a valid polygon"),
         ("r.csv", "0,4,4,0\n0,0,3,5\n", "one vertex a row"),
         ("r.geojson", '{"type": "LineString", "coordinates": [[0,0],[1,1]]}', "no interior"),
         ("r.geojson", '{"coordinates": [[[0,0],[1,1],[0,1]]]}', '"type"'),

@@ -115,3 +115,13 @@ def test_bad_input_names_the_cause(region, generators, cause):
 def test_impossible_constraints_are_named():
     with pytest.raises(zd.InfeasibleError, match="extra constraints"):
         zd.inscribe(PENTAGON, G, constraints=lambda Z: [Z.center[0] >= 9])
+
+
+@pytest.mark.parametrize("dim", [2, 3, 5])
+def test_a_cover_by_one_zonotope_is_as_large(dim, random_polytope, few_points):
+    region = random_polytope(dim, 3)
+    assert zd.cover(region, 1).set.volume() >= (1 - 1e-6) * zd.inscribe(region).set.volume()
+
+
+def test_a_small_gain_over_the_edges_is_kept(random_polytope):
+    assert zd.inscribe(random_polytope(3, 3)).set.volume() > 5.1  # the edges give 4.98

@@ -77,7 +77,7 @@ def test_the_clearings_among_many_obstacles_are_found():
     places -= {(x + i, y + j) for x, y in [(2, 3), (9, 2), (7, 9)] for i in (-1, 0, 1) for j in (-1, 0, 1)}
     posts = shapely.union_all([shapely.box(x - 0.3, y - 0.3, x + 0.3, y + 0.3) for x, y in places])
     result = zd.cover(shapely.box(0, 0, 12, 12).difference(posts), 3, effort=0.3)
-    assert result.set.volume() >= 0.995 * 3 * 3.4**2
+    assert result.set.volume() >= 3 * 3.4**2 * (1 - 1e-4)
 
 
 def test_a_short_search_among_scattered_obstacles_nears_a_long_one():
@@ -164,3 +164,15 @@ def test_a_thin_shell_in_space_and_intervals_on_a_line():
 def test_bad_regions_are_named(region, obstacles, error, message):
     with pytest.raises(error, match=message):
         zd.cover(region, 2, obstacles=obstacles)
+
+
+def test_a_sum_with_a_disc_is_avoided_and_covered():
+    block = zd.Zonotope([5, 5], [[1.6, -0.3], [1.2, 0.4]])  # 4 by 1
+    rounded, area = block + zd.Ellipsoid([0, 0], 0.25 * np.eye(2)), 4 + 0.5 * 10 + np.pi / 4
+    core = shapely.Polygon(block.vertices())
+    around = zd.cover(zd.Box([0, 0], [10, 10]), 4, obstacles=rounded, effort=0.1)
+    assert around.coverage == pytest.approx(around.set.volume() / (100 - area), rel=1e-6)
+    assert 0.5 <= min(core.distance(shapely.Polygon(Z.vertices())) for Z in around.set) + 1e-12 < 0.501
+    within = zd.cover(rounded, 1)
+    assert 0.99 < within.coverage == pytest.approx(within.set.volume() / area, rel=2e-6)
+    assert shapely.distance(core, shapely.points(within.set[0].vertices())).max() <= 0.5 + 1e-12

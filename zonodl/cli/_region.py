@@ -88,10 +88,10 @@ def _outline(points: FloatArray, name: str) -> Any:
     """Return the polygon with notches that a closed ring of points traces, or None if their hull is meant."""
     if points.ndim != 2 or points.shape[1] != 2 or len(points) < 4:
         return None
-    polygon = shapely.Polygon(points)
-    if not polygon.is_valid or polygon.area >= (1 - 1e-9) * polygon.convex_hull.area:
+    polygon, is_closed = shapely.Polygon(points), (points[0] == points[-1]).all()
+    if polygon.area >= (1 - 1e-9) * polygon.convex_hull.area or not (is_closed or polygon.is_valid):
         return None
-    if (points[0] == points[-1]).all():
+    if is_closed:  # one that crosses itself is refused later: its hull could hold what it leaves out
         return polygon
     warnings.warn(
         f"The vertices of {name} stand for their convex hull, although in order they trace a polygon with "

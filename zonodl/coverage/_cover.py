@@ -17,7 +17,7 @@ from zonodl._core.errors import ConvergenceWarning, InfeasibleError
 from zonodl._core.progress import progress_bar
 from zonodl.sets import Union
 
-from ._fitting import fitted_family
+from ._fitting import fitted_family, lone_family
 from ._greedy import greedy_step
 from ._layout import Family, Layout
 from ._measure import Measure, PlanarMeasure, SampledMeasure
@@ -138,13 +138,14 @@ def cover(
     Algorithm 5 of Irofti and Stoican (2017) places the zonotopes one at a time, each by
     :func:`growth_program`. They are then moved together, each round by :func:`refinement_program`,
     and single ones are removed and reinserted. The result is never worse than the greedy cover of
-    the same seed. It has fewer than ``count`` zonotopes if fewer cover the region.
+    the same seed. It has fewer than ``count`` zonotopes if fewer cover the region. By default, a single
+    zonotope in a convex region is that of :func:`inscribe`.
 
     Parameters
     ----------
     region : convex set, Union or shapely polygon
-        Bounded and with an interior. A zonotope may span several parts of a ``Union``. An ellipsoid,
-        here or as an obstacle, gives way to a polytope on the safe side; the share is still of the true region.
+        Bounded and with an interior. A zonotope may span several parts of a ``Union``. An ellipsoid or a sum
+        with one, here or as an obstacle, gives way to a polytope on the safe side; the share is of the true region.
     count : int, optional
         The most zonotopes to use, up to 1,000. With a ``target`` it defaults to 100.
     generators : array of shape (dim, n_generators), optional
@@ -201,7 +202,10 @@ def cover(
     began = time.time()
     count = _checked_options(count, target, effort, time_limit)
     place = prepare_region(region, obstacles)
-    if generators is None:
+    plain = all(option is None for option in (generators, max_generators, constraints, solver))
+    if count == 1 and plain and not place.terrain.n_obstacles:
+        task, refine = Task(place, lone_family(place, homogeneous=homogeneous), lone=True), False
+    elif generators is None:
         family, budget = default_family(place, max_generators, homogeneous)
         if place.dim > 3 and not place.terrain.n_obstacles:
             family = fitted_family(place, family, budget)

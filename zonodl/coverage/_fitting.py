@@ -3,13 +3,21 @@
 import numpy as np
 
 from ._ascent import Schedule, refine, saturate
+from ._directions import distinct_directions
 from ._facets import facets
 from ._layout import Family, Layout
 from ._region import Region
 from ._task import Task
 
 FITTING = Schedule(rounds=80, first=1.0, last=0.03)
-_WORTHWHILE = 1.03  # edges are exact where they fit, so learned directions must hold clearly more
+# Edges are exact where they fit, so learned directions must hold clearly more.
+_LISTED_GAIN, _SAMPLED_GAIN = 1.003, 1.03
+
+
+def lone_family(region: Region, *, homogeneous: bool) -> Family:
+    """Return the directions for a single zonotope, which can afford more than those of a cover."""
+    edges = Family.along(distinct_directions(region.edges), homogeneous=homogeneous)
+    return fitted_family(region, edges, edges.n_generators) if region.dim > 2 or homogeneous else edges
 
 
 def fitted_family(region: Region, edges: Family, n_generators: int) -> Family:
@@ -21,8 +29,8 @@ def fitted_family(region: Region, edges: Family, n_generators: int) -> Family:
     seed = Layout.of(edges, np.zeros((1, region.dim)), np.ones((1, len(edges.groups))))
     along_edges = refine(saturate(seed, seed[:0], task, rng), task, FITTING, rng)
     learned = refine(along_edges.freed(n_generators, rng), task, FITTING, rng)
-    before, after = (facets(each.shapes, rng).volumes.sum() for each in (along_edges, learned))
-    if after <= _WORTHWHILE * before:
+    before, after = (facets(each.shapes, rng) for each in (along_edges, learned))
+    if after.volumes.sum() <= (_LISTED_GAIN if after.complete else _SAMPLED_GAIN) * before.volumes.sum():
         return edges
     directions = learned.shapes[0, 1:]
     return Family.along(directions[directions.any(axis=1)], homogeneous=edges.homogeneous)

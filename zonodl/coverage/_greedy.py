@@ -43,7 +43,8 @@ def greedy_step(placed: Layout, task: Task, measure: Measure, rng: np.random.Gen
     are allowed, half of the first are drawn from the whole region: a gap is often best filled from beside it.
     """
     task, family = replace(task, deadline=np.inf), placed.family
-    if family.dim >= HIGH_DIM and not (len(placed) or task.region.terrain.n_obstacles or task.explicit):
+    is_convex = not (len(placed) or task.region.terrain.n_obstacles or task.explicit)
+    if is_convex and (task.lone or family.dim >= HIGH_DIM):
         with suppress(SolverError):
             return _largest(task, rng)
     each = round_cost(replace(task, constraints=None, solver=None), family, 64, 64, hide=False) / 64

@@ -15,10 +15,8 @@ from zonodl.sets import ConvexSet, Zonotope
 from zonodl.solvers import solve
 
 from ._constraints import own_constraints
-from ._directions import distinct_directions
-from ._fitting import fitted_family
+from ._fitting import lone_family
 from ._frame import Frame, checked_generators, checked_region
-from ._layout import Family
 from ._region import prepare_region
 from ._task import Constraints, Task
 
@@ -91,9 +89,7 @@ def inscribe_program(
         raise ValueError(f"objective is {objective!r}; choose one of {choices}.")
     place, is_common = prepare_region(checked_region(region)), homogeneous or objective == "common_scale"
     if generators is None:
-        family = Family.along(distinct_directions(place.edges), homogeneous=is_common)
-        if place.dim > 2 or is_common:
-            family = fitted_family(place, family, family.n_generators)
+        family = lone_family(place, homogeneous=is_common)
         generators = Task(place, family).columns(family)[0]
     frame, G = place.frame, checked_generators(generators, place.dim)
     directions, lengths = frame.directions(G)

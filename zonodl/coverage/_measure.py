@@ -20,6 +20,7 @@ from ._region import Region, sample_polygon
 HIGH_DIM = 5  # from here on, one zonotope holds few of the points
 _Z = 1.959964  # the 95% quantile of |N(0, 1)|
 _POINTS = 50_000  # for the search; results are reported on twice as many others
+_WALKED_FACETS = 64
 _PROBE_POINTS = 4096
 _TELLING_HITS = 400  # fewer points than this in a cover cannot say whether another is better
 _TELLING_GAIN = 40  # the same for the probe points in one candidate
@@ -69,8 +70,9 @@ class SampledMeasure:
     """Shares of uniform points. The search sees one sample, and results are reported on another."""
 
     def __init__(self, region: Region, rng: np.random.Generator, target: float = 1.0) -> None:
-        # High dimensions need a walk for each point.
-        count = int(_POINTS * np.clip((7 / region.dim) ** 4, 0.02, 1))
+        # High dimensions need a walk for each point, and each of its steps looks at every facet.
+        ease = min(1, _WALKED_FACETS / len(region.frame.b)) if region.dim >= 7 else 1
+        count = int(_POINTS * np.clip(ease * (7 / region.dim) ** 4, 0.02, 1))
         self.points, self.unseen = region.sample(count, rng), (region.curved or region).sample(2 * count, rng)
         self.usable = 1.0 if region.curved is None else float(region.contains(self.unseen).mean())
         self.telling = min(_TELLING_HITS / count, target)

@@ -11,7 +11,7 @@ import numpy as np
 import shapely
 
 from zonodl._core.arrays import BoolArray, FloatArray
-from zonodl.sets import ConvexSet, Ellipsoid, Polytope, Union
+from zonodl.sets import ConvexSet, Polytope, Union
 
 from ._curved import circumscribed, inscribed, is_curved, measured_polygon
 from ._directions import some_edges
@@ -28,7 +28,7 @@ class Region:
     """A region in frame coordinates: its walls, and its points.
 
     In the plane ``outline`` is the region itself. Otherwise the region is ``ground`` minus ``holes``.
-    Where polytopes stand in for ellipsoids, ``curved`` has the true points, of which shares are taken.
+    Where polytopes stand in for curved sets, ``curved`` has the true points, of which shares are taken.
     """
 
     frame: Frame
@@ -131,7 +131,7 @@ def _with_curves(place: Region, parts: list[Any], blocks: list[Any]) -> Region:
 def _checked_parts(region: object) -> list[Any]:
     if isinstance(region, shapely.Geometry):
         return _checked_polygons(region, "The region")
-    if isinstance(region, Ellipsoid) and not _is_solid(region):
+    if is_curved(region) and not _is_solid(region):
         raise ValueError("The region is flat: the ellipsoid's shape is singular, so it has no volume.")
     if isinstance(region, ConvexSet):
         return [region if is_curved(region) else checked_region(region)]
@@ -214,15 +214,13 @@ def _into(frame: Frame, part: Any) -> Any:
         A, b = part.A @ frame.axes, part.b - part.A @ frame.origin
         lengths = np.linalg.norm(A, axis=1)
         return Polytope(A[lengths > 0] / lengths[lengths > 0, None], b[lengths > 0] / lengths[lengths > 0])
-    if isinstance(part, Ellipsoid):
-        return Ellipsoid.from_factor(
-            frame.points(part.center[None])[0], np.linalg.solve(frame.axes, part.factor)
-        )
+    if is_curved(part):
+        return np.linalg.inv(frame.axes) @ (part - frame.origin)
     return shapely.make_valid(shapely.transform(part, frame.points), method="structure", keep_collapsed=False)
 
 
 def _polygon(part: Any, swell: float = 0.0) -> Any:
-    if isinstance(part, Ellipsoid):
+    if is_curved(part):
         return measured_polygon(part)
     if isinstance(part, Polytope):
         return shapely.Polygon(Polytope(part.A, part.b + swell).vertices())

@@ -61,7 +61,7 @@ class Search:
         openings = zip(starts, steps, rng.spawn(n_chains), strict=True)
         best, chains = Scored(start[:0], -1.0), []
         for chain in parallel_map(partial(self._open, count, rounds), openings, n_jobs=self.n_jobs):
-            chain = self._snapped(chain, rounds, rng)
+            chain = self._snapped(chain, rounds, rng) if chain.share >= _NEARLY else chain
             chains.append(chain)
             best = max(best, chain, key=_share)
             yield "refine", best, rounds * whole
@@ -170,7 +170,8 @@ class Search:
                 break
             if (moved := self._move(best.layout, count, rounds, rng)).share > best.share:
                 # Snapping moves every zonotope, which in a large cover costs many moves.
-                best = self._snapped(moved, rounds, rng) if self._movers(count) == count else moved
+                snap = moved.share >= _NEARLY and self._movers(count) == count
+                best = self._snapped(moved, rounds, rng) if snap else moved
         return best
 
     def _move(self, layout: Layout, count: int, rounds: int, rng: np.random.Generator) -> Scored:
@@ -224,7 +225,7 @@ class Search:
 
     def _snapped(self, best: Scored, rounds: int, rng: np.random.Generator) -> Scored:
         """Close the last slivers: generators approach the region's edges only slowly by themselves."""
-        if best.layout.family.directions is not None or not _NEARLY <= best.share < self.goal:
+        if best.layout.family.directions is not None or best.share >= self.goal:
             return best
         schedule = (
             Schedule(2 * rounds, 0.1, 1e-5) if best.layout.family.dim == 2 else Schedule(rounds, 0.1, 1e-3)
@@ -238,7 +239,8 @@ class Search:
         schedules = [Schedule(2 * rounds, 0.2, 0.003)]
         if exact or best.share > _NEARLY:
             schedules.append(Schedule(2 * rounds, 0.01, 1e-7))
-        best = self._snapped(best, rounds, rng)
+        if self.task.region.dim == 2 or best.share >= _NEARLY:
+            best = self._snapped(best, rounds, rng)
         for schedule in schedules:
             best = max(best, self._refined(best.layout, schedule, rng), key=_share)
         return best

@@ -37,6 +37,7 @@ class Task:
     family: Family  # of the greedy steps
     given: FloatArray | None = None  # the user's generators
     free_generators: int = 0  # how many each zonotope learns, or 0 if it keeps to the family
+    lone: bool = False  # one zonotope in a convex region, which is a convex problem
     overlap: bool = True
     shared: bool = False
     constraints: Constraints | None = None
@@ -96,8 +97,10 @@ def default_family(region: Region, max_generators: int | None, homogeneous: bool
     dim = region.dim
     if max_generators is not None:
         budget = as_count(max_generators, "max_generators", minimum=dim, limit=MAX_GENERATORS)
+    elif dim == 2:
+        budget = _PLANAR_GENERATORS[1]
     else:
-        budget = _PLANAR_GENERATORS[1] if dim == 2 else default_budget(dim, 4 * dim - 4)
+        budget = max(2 * dim, default_budget(dim, 4 * dim - 4))
     directions = distinct_directions(region.edges, budget)
     if max_generators is None and dim == 2:
         budget = max(len(directions), _PLANAR_GENERATORS[0])
