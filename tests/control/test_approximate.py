@@ -46,3 +46,10 @@ def test_fitted_zonotopes_hold_facet_by_facet(repeats):
     inners = fit_within(S, 8, 3, 0)
     assert len(inners) == 3
     assert all((Z.support(facets.A) <= facets.b + 1e-12).all() for Z in inners)
+
+
+@pytest.mark.parametrize(("n", "budget"), [(10, 11), (20, 20)])
+def test_fitting_within_beats_reduction_at_a_low_order(n, budget, plants):
+    W = zd.Zonotope(np.zeros(n), np.random.default_rng(0).normal(size=(n, n)))
+    S = minimal_rpi(plants.stable_matrix(n, 0.6, 0), W, rtol=1e-2).inner
+    assert fit_within(S, budget, 1, 0)[0].volume() > S.reduce_inner(budget / n).volume()

@@ -151,3 +151,11 @@ def test_many_states_are_compressed_without_losing_the_state(n, radius, order, p
         assert exact.set.n_generators <= order * n
     widths = [S.support(C) + S.support(-C) for S in (exact.set, plain.set)]
     assert (widths[0] <= widths[1]).all()
+
+
+def test_a_sum_with_a_disc_is_enclosed():
+    W = zd.Box([-1, -1], [1, 1]) + zd.Ellipsoid([0, 0], np.eye(2))
+    estimator = SetEstimator(np.zeros((2, 2)), [[1, 0]], W, zd.Box([-1], [1]), W, method="exact")
+    estimate = estimator.step([2.5])
+    assert estimate.guarantee == "outer"
+    assert estimate.set.contains([[2, 1], [1.6, -1.8]]).all()

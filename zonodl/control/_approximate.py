@@ -144,7 +144,7 @@ def _directions(S: ConvexSet) -> FloatArray:
     turns = np.linspace(0, 2 * np.pi, count, endpoint=False)
     plane = np.column_stack([np.cos(turns), np.sin(turns)])
     rows = plane if S.dim == 2 else np.random.default_rng(0).standard_normal((count, S.dim))
-    return np.asarray(rows @ S._local_frame().inverse)
+    return np.asarray(rows @ S._frame.inverse)
 
 
 def _inner_options(S: ConvexSet, count: int, budget: int, effort: float, seed: int) -> list[Union]:
@@ -154,9 +154,9 @@ def _inner_options(S: ConvexSet, count: int, budget: int, effort: float, seed: i
         options.append(Union([S.reduce_inner(budget / n)]))
         if S.n_generators <= budget:
             return options
+        options.append(Union(fit_within(S, budget, count if work(n, budget) <= _CHEAP_VOLUME else 1, seed)))
         if _listable(n) <= budget:
-            fitted = fit_within(S, budget, count if work(n, budget) <= _CHEAP_VOLUME else 1, seed)
-            return [*options, Union(fitted)]
+            return options
         region = S.reduce_inner(_listable(n) / n)
     elif n > _MAX_SAMPLED_DIM:
         raise LimitError(f"Above {_MAX_SAMPLED_DIM} states this needs W to be a zonotope or a box.")
@@ -185,7 +185,7 @@ def _outer_options(S: ConvexSet, inner: Union, budget: int, seed: int) -> list[U
 
 def _by_slabs(region: Polytope, count: int, budget: int, seed: int) -> Union:
     """Cut the region into parallel slabs, thinner towards its ends, and enclose each."""
-    normal = region._local_frame().inverse[0]
+    normal = region._frame.inverse[0]
     low, high = -region.support(-normal), region.support(normal)
     shares = np.linspace(0, 1, count + 1)
     cuts = low + (high - low) * (shares + np.sin(shares * np.pi / 2) ** 2) / 2
@@ -222,7 +222,7 @@ def _log_volume(U: Union, seed: int) -> tuple[float, float]:
         rows = np.vstack(
             [
                 _directions(S),
-                np.random.default_rng(seed).standard_normal((1500, S.dim)) @ S._local_frame().inverse,
+                np.random.default_rng(seed).standard_normal((1500, S.dim)) @ S._frame.inverse,
             ]
         )
         low, high = (math.log(P.volume()) for P in (S.inner_polytope(rows), S.outer_polytope(rows)))

@@ -25,8 +25,7 @@ from zonodl.control._system import (
     as_zonotope,
     reduce_order,
 )
-from zonodl.sets import ConstrainedZonotope, ConvexSet, Ellipsoid, Polytope, Zonotope
-from zonodl.sets._algebra import as_constrained
+from zonodl.sets import ConstrainedZonotope, ConvexSet, Polytope, Zonotope
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -137,7 +136,7 @@ class SetEstimator:
         self.D = np.zeros((p, 0)) if D is None else as_columns(D, "D", p, self.B.shape[1] or None)
         self.method, self.order = method, None if order is None else as_order(order)
         given = [as_compact(W, "W", n), as_compact(V, "V", p), as_compact(X0, "X0", n)]
-        exact = method == "exact" and not any(isinstance(S, Ellipsoid) for S in given)
+        exact = method == "exact" and not any(S.is_curved for S in given)
         self.guarantee = "exact" if exact else "outer"
         self._W, self._V, self.set = (self._represent(S) for S in given)
         self._has_exact_outputs = self._V.affine_dim() < p
@@ -146,7 +145,7 @@ class SetEstimator:
     def _represent(self, S: ConvexSet) -> Any:
         if self.method == "zonotope":
             return as_zonotope(S)
-        return as_constrained(as_zonotope(S) if isinstance(S, Ellipsoid) else S)
+        return (as_zonotope(S) if S.is_curved else S).to_constrained()
 
     def predict(self, u: ArrayLike | None = None) -> ConvexSet:
         """Move the estimate one step on under the input ``u``, and return it."""
@@ -251,14 +250,14 @@ class SetEstimator:
         if rows is None:
             compact = _merge_oldest(X, 0, budget / 4)
         else:
-            compact = as_constrained(Polytope(rows.A, rows.b + np.abs(rows.A) @ X._noise))
+            compact = Polytope(rows.A, rows.b + np.abs(rows.A) @ X._noise).to_constrained()
         self._reach = self._extent(compact)
         return compact
 
 
 def _wrapped(X: ConstrainedZonotope, most_diagonals: int) -> Polytope:
     """Enclose a set by its supports along its own axes and their diagonals."""
-    frame = X._local_frame()
+    frame = X._frame
     diagonals = [a + sign * b for a, b in combinations(frame.inverse, 2) for sign in (1, -1)]
     normals = np.vstack([frame.normals, frame.inverse, *diagonals[:most_diagonals]])
     return X.outer_polytope(np.vstack([normals, -normals]))
@@ -277,7 +276,7 @@ def _merge_oldest(X: ConstrainedZonotope, kept: int, budget: float) -> Constrain
     past, recent = np.hsplit(np.vstack([X.generators, X.A[~old]]), [cut])
     gain = past @ np.linalg.pinv(equations, rcond=1e-10)
     center = np.concatenate([X.center, -X.b[~old]]) + gain @ values
-    frame = Zonotope(np.zeros(len(past)), past)._local_frame()
+    frame = Zonotope(np.zeros(len(past)), past)._frame
     merged = frame.inverse @ (past - gain @ equations)
     if frame.rank:
         local = Zonotope(np.zeros(frame.rank), merged)

@@ -3,6 +3,7 @@
 import math
 
 import numpy as np
+import scipy.linalg
 
 from zonodl._core.arrays import FloatArray, IntArray
 from zonodl._core.jit import simd_kernel
@@ -19,20 +20,26 @@ _CUTS = 500
 def fit_within(S: Zonotope, budget: int, count: int, seed: int) -> list[Zonotope]:
     """Return up to ``count`` different zonotopes of ``budget`` generators in a full-dimensional one, largest first.
 
-    Any signed sums of disjoint groups of generators give a subset. From random leaders, each generator joins the
-    group in which it adds most to the volume of the Lewis ellipsoid.
+    Any signed sums of disjoint groups of generators give a subset. From random leaders that span the space, each
+    generator joins the group in which it adds most to the volume of the Lewis ellipsoid.
     """
-    H = np.linalg.qr((S._local_frame().inverse @ S.generators).T)[0].T
-    lengths, rng, found = np.linalg.norm(H, axis=0), np.random.default_rng(seed), {}
+    H = np.linalg.qr((S._frame.inverse @ S.generators).T)[0].T
+    (n, total), rng, found = H.shape, np.random.default_rng(seed), {}
     for _ in range(count + 10):
-        leaders = np.argsort(-lengths * rng.uniform(0.5, 1, len(lengths)))[:budget]
-        ties, weights = 1.0 * (np.arange(len(lengths))[:, None] == leaders), np.ones(budget)
+        drawn = H * rng.uniform(0.5, 1, total)
+        lengths = np.linalg.norm(drawn, axis=0)
+        lengths[scipy.linalg.qr(drawn, mode="r", pivoting=True)[1][:n]] = np.inf
+        ties, weights = 1.0 * (np.arange(total)[:, None] == np.argsort(-lengths)[:budget]), np.ones(budget)
+        best = -np.inf, ties
         for _ in range(15):
-            G = H @ ties + 1e-6 * rng.normal(size=(S.dim, budget))  # gives an empty group a direction
+            G = H @ ties + 1e-6 * rng.normal(size=(n, budget))  # gives an empty group a direction
             shape, weights, size = _lewis(G, weights)
+            best = max(best, (size, ties), key=lambda entry: entry[0])
             gains = H.T @ np.linalg.solve(shape, G / weights)
-            ties = np.sign(gains) * (np.arange(budget) == np.abs(gains).argmax(axis=1)[:, None])
-        found[round(size, 4)] = Zonotope(S.center, S.generators @ ties)
+            wishes = np.sign(gains) * (np.arange(budget) == np.abs(gains).argmax(axis=1)[:, None])
+            # If all moved at once, they would crowd into the same thin direction and leave others flat.
+            ties = np.where(rng.random((total, 1)) < 0.5, wishes, ties)
+        found[round(best[0], 4)] = Zonotope(S.center, S.generators @ best[1])
     return [found[size] for size in sorted(found, reverse=True)[:count]]
 
 
@@ -44,7 +51,7 @@ def fit_around(S: Zonotope, budget: int) -> Zonotope:
     holds, and turns G down the gradient of its Lewis ellipsoid's volume, which stands in for its own.
     That test is only sufficient, so where the facets can all be visited, the result is then shrunk.
     """
-    frame, n = S._local_frame(), S.dim
+    frame, n = S._frame, S.dim
     local = frame.inverse @ (S - S.center)
     local = reduce_order(local, max(_MAX_GENERATORS, budget) / n)
     H, G = local.generators, np.array(local.reduce_inner(budget / n).generators)
@@ -142,6 +149,6 @@ def _scan_facets(
 def _lewis(G: FloatArray, weights: FloatArray) -> tuple[FloatArray, FloatArray, float]:
     """Return the Lewis ellipsoid's shape, the generators' lengths in its norm, and its log determinant."""
     for _ in range(10):
-        shape = G / weights @ G.T
-        weights = np.sqrt(np.einsum("ij,ij->j", G, np.linalg.solve(shape, G))) + 1e-12
-    return shape, weights, float(np.linalg.slogdet(shape)[1])
+        Q, R = np.linalg.qr((G / np.sqrt(weights)).T)  # the shape itself may be singular to rounding
+        weights = np.sqrt(weights) * np.linalg.norm(Q, axis=1) + 1e-12
+    return R.T @ R, weights, float(2 * np.log(np.abs(np.diag(R)) + 1e-300).sum())
