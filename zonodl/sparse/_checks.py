@@ -26,7 +26,9 @@ def as_weight(value: object, name: str) -> float:
 
 def as_weight_or_auto(value: object, name: str) -> float | None:
     """Return a weight, or None for ``"auto"``."""
-    return None if isinstance(value, str) and value == "auto" else as_weight(value, name)
+    if isinstance(value, str) and value != "auto":
+        raise ValueError(f"{name} is {value!r}; give 'auto' or a number.")
+    return None if isinstance(value, str) else as_weight(value, name)
 
 
 def as_laplacian(values: Any, name: str, size: int) -> csr_array:
