@@ -9,7 +9,7 @@ from zonodl._core.errors import LimitError
 from zonodl._core.parallel import use_scheduler
 from zonodl.water import HydraulicWarning, Uncertainty, hanoi, leak_sizes, simulate_leaks
 from zonodl.water._engine import Engine
-from zonodl.water._strides import StridingEngine
+from zonodl.water._strides import StridingEngine, longest_stride
 
 
 def assert_same(first, second):
@@ -79,13 +79,15 @@ def test_a_link_that_one_leak_switches_is_reset_for_the_next(one_pipe):
         ("[CONTROLS]\nLINK 3 CLOSED IF NODE T ABOVE 10.15", True),
         # A mean demand never reaches the peaks at which this control acts.
         ("[CONTROLS]\nLINK 3 CLOSED IF NODE B BELOW 27", False),
+        ("[RULES]\nRULE 1\nIF NODE B PRESSURE < 20\nTHEN LINK 3 STATUS IS CLOSED", False),
     ],
 )
 def test_long_steps_are_taken_only_where_they_change_nothing(from_text, monkeypatch, sections, strides):
     network = from_text(
         "[JUNCTIONS]\nA 0 0\nB 0 10 day\n[RESERVOIRS]\nR 45\n[TANKS]\nT 20 10 0 20 11.283792 0\n[PIPES]\n"
         "1 T A 500 200 130\n2 A B 500 200 130\n3 R T 1000 100 130\n[PATTERNS]\nday 1 0.2 0.5 3.5 1 0.1 0.4\n"
-        f"[TIMES]\nPattern Timestep 0:05\nPattern Start 0:10\n{sections}\n[OPTIONS]\nUnits LPS\n"
+        "[TIMES]\nHydraulic Timestep 0:02:30\nPattern Timestep 0:05\nPattern Start 0:10\n"
+        f"{sections}\n[OPTIONS]\nUnits LPS\n"
     )
     run, used = StridingEngine.run_in_strides, []
     monkeypatch.setattr(StridingEngine, "run_in_strides", lambda *given: used.append(1) or run(*given))
@@ -95,6 +97,33 @@ def test_long_steps_are_taken_only_where_they_change_nothing(from_text, monkeypa
     exact = [network.pressures({name: size}, hours=data.hours) for name in "AB" for size in (0.1, 0.3)]
     without_noise = data.residuals.reshape(4, 40, 3, 2).mean(axis=1)
     np.testing.assert_allclose(data.baseline + without_noise, exact, atol=0.005)
+
+
+def test_a_scenario_unlike_the_trials_takes_the_steps_of_the_file(from_text):
+    network = from_text(
+        "[JUNCTIONS]\nA 0 0\nB 0 10 day\n[RESERVOIRS]\nR 45\n[TANKS]\nT 20 10 0 20 11.283792 0\n[PIPES]\n"
+        "1 T A 500 200 130\n2 A B 500 200 130\n3 R T 1000 200 130 0 Closed\n[PATTERNS]\nday 0.2 1.8\n"
+        "[TIMES]\nHydraulic Timestep 0:05\n[CONTROLS]\nLINK 3 OPEN IF NODE T BELOW 7\n[OPTIONS]\nUnits LPS\n"
+    )
+    source, seconds, engine = network._source, [6 * 3600], Engine.of(network._source)
+    stride = longest_stride(source, seconds, [({}, 1.0)], np.ones(2, dtype=bool), 0.005)
+    demands, heads = engine.demands(np.ones((1, 2))), np.zeros((1, 2))
+    assert stride.run(source, seconds, {0: 2.0}, demands, heads)  # this leak opens pipe 3
+    np.testing.assert_allclose(heads, network.pressures({"A": 2}, hours=[6]), atol=1e-6)
+
+
+def test_an_accuracy_out_of_reach_is_not_asked_for_again(tank, monkeypatch):
+    engine, asked = Engine(tank._source), []
+    solve = engine._api.EN_runH
+
+    def never_tightest(project):
+        asked.append(engine.call("getoption", engine.codes.EN_ACCURACY))
+        return solve(project) if asked[-1] > 1e-6 else (1, 0)
+
+    monkeypatch.setattr(engine._api, "EN_runH", never_tightest)
+    for _ in range(2):
+        assert engine.run([7200], {}, engine.demands(np.ones((1, 2))), np.zeros((1, 2)))
+    assert asked == [1e-6, 1e-5, 1e-5, 1e-5] * 2
 
 
 def test_default_sizes_lose_the_stated_share(one_pipe):

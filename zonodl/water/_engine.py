@@ -154,11 +154,12 @@ class Engine:
         """Find the tightest accuracy that rounding lets this network reach, so that runs waste no trials."""
         loosest = self.call("getoption", self.codes.EN_ACCURACY)
         heads = np.empty((1, self.n_junctions))
-        for accuracy in _ACCURACIES:
-            self._accuracies = [min(accuracy, loosest)]
+        ladder = [*(accuracy for accuracy in _ACCURACIES if accuracy < loosest), loosest]
+        for rung in range(len(ladder)):
+            self._accuracies = ladder[rung : rung + 1]
             if self.run([0], {}, self._base_demands[None], heads):
                 break
-        self._accuracies.append(loosest)
+        self._accuracies = sorted({*ladder[rung : rung + 2], loosest})
 
     def _set_leak(self, node: int, coefficient: float) -> None:
         total = self._emitters[node] + coefficient * self._emitter_unit
@@ -235,6 +236,7 @@ class Engine:
         return True
 
     def _start(self, duration: int) -> None:
+        self._rung = 0
         self._api.EN_settimeparam(self._project, self.codes.EN_DURATION, duration)
         self._api.EN_initH(self._project, self.codes.EN_INITFLOW)
 
@@ -257,9 +259,15 @@ class Engine:
             self._leaks = leaks
 
     def _solve(self, rough: float = 0.0) -> bool:
-        """Solve the current step tightly or, where rounding forbids that, as tightly as the file asks."""
+        """Solve the current step as tightly as rounding allows, and no more loosely than the file asks.
+
+        A stopped pump can put an accuracy out of reach for hours, and each miss costs all the trials. So the
+        rest of the run asks for the next one, unless that is the file's own.
+        """
         api, project, codes = self._api, self._project, self.codes
-        for accuracy in self._accuracies:
+        for rung, accuracy in enumerate(self._accuracies[self._rung :], self._rung):
+            if rung < len(self._accuracies) - 1:
+                self._rung = rung
             api.EN_setoption(project, codes.EN_ACCURACY, max(accuracy, rough))
             status = api.EN_runH(project)[0]
             if status != _UNBALANCED and status < _FIRST_ERROR:

@@ -14,7 +14,7 @@ from .._core.parallel import parallel_map
 from .._core.progress import progress_bar
 from ._engine import Engine, Leaks
 from ._network import NEGATIVE, HydraulicWarning, Network, State, as_amount, as_seconds
-from ._strides import StridingEngine, longest_stride
+from ._strides import Stride, longest_stride
 
 MAX_VALUES = 250_000_000
 _BLOCK_WORK = 100_000  # junction solves in a task: about a tenth of a second
@@ -112,7 +112,7 @@ class _Plan:
     demand_scale: float
     seconds: list[int]
     snapshots: bool
-    stride: int | None
+    stride: Stride | None
     uncertainty: Uncertainty
     copies: int
     columns: IntArray
@@ -214,7 +214,7 @@ def simulate_leaks(
     stride = None if snapshots else _choose_stride(network, nominal, seconds, errors, nodes, leaks)
     source, scale = network._source, network.demand_scale
     plan = _Plan(source, scale, seconds, snapshots, stride, errors, 1 + mirrored, columns, watched)
-    steps = len(seconds) + seconds[-1] // stride if stride else count_steps(network, seconds, snapshots)
+    steps = len(seconds) + seconds[-1] // stride.step if stride else count_steps(network, seconds, snapshots)
     pairs = max(1, _BLOCK_WORK // (2 * steps * (len(network.junctions) + 20)))  # a call costs 20 junctions
     if snapshots:  # each block first runs up to each time, which must stay a small part of its work
         pairs = max(pairs, min(2 * count_steps(network, seconds, False), _MOST_PAIRS))
@@ -288,13 +288,13 @@ def _choose_stride(
     errors: Uncertainty,
     nodes: IntArray,
     leaks: FloatArray,
-) -> int | None:
-    """Try long steps on scenarios from the whole range of junctions, sizes and demands."""
+) -> Stride | None:
+    """Try long steps on the extremes: no leak, and the largest at several junctions, under any demand."""
     if not errors.sensor_noise or len(nodes) < 20 * _STRIDE_TRIALS:
         return None
-    rows = np.random.default_rng(0).choice(len(nodes), _STRIDE_TRIALS, replace=False)
+    rows = np.random.default_rng(0).choice(np.flatnonzero(leaks == leaks.max()), _STRIDE_TRIALS)
     factors = network.demand_scale * (1 + errors.total_demand * np.linspace(-1, 1, _STRIDE_TRIALS))
-    trials = [({}, network.demand_scale), *zip(_emitters(nodes[rows], leaks[rows]), factors, strict=True)]
+    trials = [({}, factors[0]), *zip(_emitters(nodes[rows], leaks[rows]), factors, strict=True)]
     return longest_stride(
         network._source, seconds, trials, nominal.usable, _STRIDE_ERROR * errors.sensor_noise
     )
@@ -366,7 +366,7 @@ def _solve_runs(plan: _Plan, emitters: list[Leaks], demands: FloatArray, heads: 
     engine, errors = Engine.of(plan.source), plan.uncertainty
     run = partial(engine.run, plan.seconds)
     if plan.stride:
-        run = partial(StridingEngine.of(plan.source).run_in_strides, plan.stride, plan.seconds)
+        run = partial(plan.stride.run, plan.source, plan.seconds)
     # With exact demands, residuals should be exact too: a rerun differs by the solver's tolerance.
     may_rerun = (
         plan.seconds == [0] and (errors.total_demand or errors.junction_demand) and engine.reruns_agree

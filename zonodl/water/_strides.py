@@ -2,12 +2,15 @@
 
 The past acts on a reading only through tank levels and link states. A long step with each pattern at its mean
 draws the same water as the short steps that it replaces, and EPANET still stops at every control.
+It does not show the peaks of flow and pressure, so a network whose controls may watch those takes none.
 """
 
 from collections import deque
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import lru_cache
-from itertools import pairwise, repeat
+from itertools import groupby, pairwise, repeat
+from typing import Any
 
 import numpy as np
 
@@ -15,10 +18,12 @@ from .._core.arrays import BoolArray, FloatArray
 from ._engine import Engine, Leaks
 
 _STRIDES = (86400, 14400, 7200, 3600, 1800, 900)
+_LEAST_GAIN = 4  # in the number of steps, each of which then takes more iterations
 _ROUGH = 1e-3  # EPANET's default accuracy, for the steps that only move the tanks
 _NEVER = 2**30  # seconds
 
 _Leg = tuple[int, list[float]]  # the time at which it ends, and each pattern's mean over it
+_Course = tuple[int, ...]  # a hash of each successive state of the links
 
 
 class StridingEngine(Engine):
@@ -41,22 +46,28 @@ class StridingEngine(Engine):
 
     def run_in_strides(
         self, stride: int, seconds: Sequence[int], leaks: Leaks, demands: FloatArray, heads: FloatArray
-    ) -> bool:
-        """Like `run`, in steps of at most ``stride`` seconds."""
+    ) -> _Course | None:
+        """Like `run`, in steps of at most ``stride`` seconds. Return the course taken, or None on failure."""
         self._start(seconds[-1])
+        states = []
         for row, (now, target) in enumerate(pairwise([0, *seconds])):
             self._load(leaks, demands[row])
             for end, means in self._legs(now, target, stride):
                 self._set_patterns(means)
                 while now < end:
                     if not self._solve(_ROUGH) or not (step := self._advance(end - now)):
-                        return False
+                        return None
                     now += step
+                    states.append(self._state())
             period = (target + self._offset) // self._period
             self._set_patterns([float(pattern[period % len(pattern)]) for pattern in self._patterns])
             if not self.solve_again(leaks, demands[row], heads[row]):
-                return False
-        return True
+                return None
+            states.append(self._state())
+        return tuple(state for state, _ in groupby(states))
+
+    def _state(self) -> int:
+        return hash(tuple(self._api.EN_getlinkvalues(self._project, self.codes.EN_STATUS)[1]))
 
     def _divide(self, start: int, end: int, stride: int) -> list[_Leg]:
         times = np.r_[start:end:stride, end]
@@ -74,30 +85,53 @@ class StridingEngine(Engine):
         deque(map(self._api.EN_setpatternvalue, *places, values), maxlen=0)
 
 
+@dataclass(frozen=True)
+class Stride:
+    """A step in seconds, and the orders of link switches for which trials have vouched."""
+
+    step: int
+    courses: frozenset[_Course]
+
+    def run(self, source: str, seconds: Sequence[int], *scenario: Any) -> bool:
+        """Like `Engine.run`, which takes over wherever a scenario does what no trial did."""
+        course = StridingEngine.of(source).run_in_strides(self.step, seconds, *scenario)
+        return course in self.courses or Engine.of(source).run(seconds, *scenario)
+
+
 def longest_stride(
     source: str,
     seconds: list[int],
     trials: Sequence[tuple[Leaks, float]],
     watched: BoolArray,
     tolerance: float,
-) -> int | None:
+) -> Stride | None:
     """Return the longest step that keeps the watched pressures within ``tolerance`` of the file's own steps.
 
     Each trial is a leak and a factor on all demands. None means that no step worth taking does so.
     """
     engine = Engine.of(source)
-    strides = [
-        each for each in _STRIDES if 2 * (len(seconds) + seconds[-1] / each) <= seconds[-1] / engine.step
-    ]
+    most = seconds[-1] / engine.step / _LEAST_GAIN - len(seconds)
+    courses: dict[int, set[_Course]] = {step: set() for step in _STRIDES if seconds[-1] / step <= most}
+    if not courses or _may_watch_peaks(engine):
+        return None
     exact, quick = np.zeros((2, len(seconds), engine.n_junctions))
-
-    def agrees(stride: int, leaks: Leaks, demands: FloatArray) -> bool:
-        converged = StridingEngine.of(source).run_in_strides(stride, seconds, leaks, demands, quick)
-        return converged and np.abs(quick - exact)[:, watched].max() * engine.metres <= tolerance
-
     for leaks, factor in trials:
         demands = engine.demands(np.full(exact.shape, factor))
-        if not strides or not engine.run(seconds, leaks, demands, exact):
+        if not courses or not engine.run(seconds, leaks, demands, exact):
             return None
-        strides = [stride for stride in strides if agrees(stride, leaks, demands)]
-    return max(strides, default=None)
+        for step in list(courses):
+            course = StridingEngine.of(source).run_in_strides(step, seconds, leaks, demands, quick)
+            if course and np.abs(quick - exact)[:, watched].max() * engine.metres <= tolerance:
+                courses[step].add(course)
+            else:
+                del courses[step]
+    return Stride(max(courses), frozenset(courses[max(courses)])) if courses else None
+
+
+def _may_watch_peaks(engine: Engine) -> bool:
+    """Say whether the file has rules, or a control on the pressure at a junction."""
+    n_rules, n_controls = (
+        engine.call("getcount", code) for code in (engine.codes.EN_RULECOUNT, engine.codes.EN_CONTROLCOUNT)
+    )
+    nodes = (engine.call("getcontrol", index + 1)[3] for index in range(n_controls))
+    return n_rules > 0 or any(0 < node <= engine.n_junctions for node in nodes)
