@@ -101,12 +101,12 @@ right.legend(loc="lower right")
 # -------------------------------
 # With 5% on the total demand, 10% at each junction and 5 cm on the readings, neighbouring leaks overlap. The
 # locator then answers with a set that holds the leak at least 95% of the time, and further snapshots shrink it.
-# Part of the set is there in case the leak is smaller than any in training; ``smaller=False`` leaves that out.
+# Part of the set allows for a leak smaller or larger than any in training; ``any_size=False`` leaves that out.
 
 train = simulate_leaks(network, np.arange(8, 31, 2), uncertainty="hard", seed=2)
 test = simulate_leaks(network, np.arange(9, 32, 2), uncertainty="hard", seed=3)
 sensors, locator, accuracy = study("separation", "gaussian")
-sets = locator.candidates(test.residuals[:, sensors], smaller=False)
+sets = locator.candidates(test.residuals[:, sensors], any_size=False)
 np.testing.assert_allclose(sets[test.labels[:, None] == locator.classes_].mean(), 0.95, atol=0.02)
 print(f"exact junction: {accuracy:.1%}; inseparable: {locator.indistinguishable()}")
 

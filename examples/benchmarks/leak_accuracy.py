@@ -82,15 +82,15 @@ def protocol_rows(n_seeds):
         yield [*cells, f"{alarms:.1%}"]
 
 
-def small_leak_rows():
-    """Yield the coverage and mean size of the default and the conformal sets, for leaks below the trained 8 to 30."""
+def other_size_rows():
+    """Yield the coverage and mean size of the default and the conformal sets, for leaks outside the trained 8 to 30."""
     for uncertainty in ("mild", "hard"):
         train, s = scenarios(uncertainty, 0)[0], sensors(uncertainty, 0, 5, "separation")
         locator = FaultLocator().fit(train.residuals[:, s], train.labels, train.healthy[:, s])
-        for size in (1, 2, 4, 6, 19):
+        for size in (1, 2, 4, 6, 19, 45, 90):
             test = simulate_leaks(NETWORK, [size], draws=60, uncertainty=uncertainty, seed=size)
             truth = test.labels[:, None] == locator.classes_
-            both = (locator.candidates(test.residuals[:, s], smaller=each) for each in (True, False))
+            both = (locator.candidates(test.residuals[:, s], any_size=each) for each in (True, False))
             yield (
                 uncertainty,
                 size,
@@ -133,4 +133,4 @@ if __name__ == "__main__":
         "false alarms (hard)",
     ]
     print_table(header, protocol_rows(arguments.seeds))
-    print_table(["uncertainty", "emitter", "95% sets", "with smaller=False"], small_leak_rows())
+    print_table(["uncertainty", "emitter", "95% sets", "with any_size=False"], other_size_rows())

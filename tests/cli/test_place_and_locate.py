@@ -37,8 +37,8 @@ def locate(placed, tmp_path):
     """Run the command on a template, in which a to d are the sensors and A to D their pressures."""
     network, sensors = hanoi(demand_scale=0.5), LeakModel.load(placed[0]).sensors
 
-    def call(template, *options, leak="17", unit=1, mark="."):
-        pressures = network.pressures({leak: 15} if leak else None)[network.indices(sensors)] / unit
+    def call(template, *options, leak="17", size=15, unit=1, mark="."):
+        pressures = network.pressures({leak: size} if leak else None)[network.indices(sensors)] / unit
         cells = [*sensors, *(f"{pressure:.5f}".replace(".", mark) for pressure in pressures)]
         (tmp_path / "readings.csv").write_text(template.format(**dict(zip("abcdABCD", cells, strict=True))))
         return run("locate", placed[0], tmp_path / "readings.csv", *options)
@@ -172,3 +172,12 @@ def test_a_faint_leak_lists_where_a_smaller_one_could_be(locate):
     result = locate("{a},{b},{c},{d}\n{A},{B},{C},{D}\n", leak=None)
     assert "candidate set: 31 junctions, of which a larger --top lists 21 more" in result.stdout
     assert "* if smaller" in result.stdout
+    assert "larger than any" not in result.stdout
+
+
+def test_a_leak_beyond_the_trained_sizes_is_said_to_be(locate):
+    template = "{a},{b},{c},{d}\n{A},{B},{C},{D}\n"
+    assert "larger than any trained on" in locate(template, size=70).stdout
+    verdict = json.loads(locate(template, "--json", size=70).stdout)
+    assert verdict["too_large"]
+    assert {"17", *verdict["if_larger"]} <= set(verdict["candidates"])

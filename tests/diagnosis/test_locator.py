@@ -12,7 +12,7 @@ METHODS = ["gaussian", "dictionary", "lcksvd", "graph"]
 
 
 def coverage(locator, residuals, labels):
-    return locator.candidates(residuals, smaller=False)[np.arange(len(labels)), labels].mean()
+    return locator.candidates(residuals, any_size=False)[np.arange(len(labels)), labels].mean()
 
 
 @pytest.fixture
@@ -221,8 +221,8 @@ def test_default_sets_hold_faults_smaller_than_any_in_training(make_plant, size)
     assert widened[np.arange(800), labels].mean() > 0.95 > coverage(locator, residuals, labels)
     verdict = locator.diagnose(residuals[-1])
     assert sorted(verdict.candidates) == np.flatnonzero(widened[-1]).tolist()
-    added = widened[-1] & ~locator.candidates(residuals[-1:], smaller=False)[0]
-    assert sorted(verdict.if_smaller) == np.flatnonzero(added).tolist()
+    added = widened[-1] & ~locator.candidates(residuals[-1:], any_size=False)[0]
+    assert sorted([*verdict.if_smaller, *verdict.if_larger]) == np.flatnonzero(added).tolist()
     assert locator.candidates(plant.signatures[-1:]).sum() == 1
 
 

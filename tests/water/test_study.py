@@ -36,7 +36,8 @@ def test_hanoi_protocol(network, uncertainty, n_sensors, default, dictionary):
                 train.residuals[:, sensors], train.labels, train.healthy[:, sensors]
             )
             assert locator.score(R, test.labels) >= target
-            assert locator.candidates(R)[test.labels[:, None] == locator.classes_].mean() >= 0.945
+            sets = locator.candidates(R, any_size=False)
+            assert sets[test.labels[:, None] == locator.classes_].mean() >= 0.945
 
 
 def test_study_tests_on_other_sizes(study):
@@ -64,6 +65,20 @@ def test_candidates_hold_leaks_smaller_than_those_trained_on(network, hours):
     events = data.residuals.reshape(-1, *model.baseline.shape) + model.baseline
     pairs = zip(data.labels[:: len(model.hours)], events, strict=True)
     assert np.mean([leak in model.locate(rows, hours=hours).candidates for leak, rows in pairs]) >= 0.95
+
+
+@pytest.mark.parametrize("hours", [None, [0, 1]])
+def test_larger_leaks_are_held_and_said_to_be_out_of_range(network, hours):
+    options = {"uncertainty": "mild", "hours": hours}
+    model = study_leaks(network, 3, sizes=[10, 20, 30], draws=6, **options).model
+    for size in (12, 25, 60, 90):
+        data = simulate_leaks(network, [size], draws=1, n_healthy=0, sensors=model.sensors, seed=9, **options)
+        events = data.residuals.reshape(-1, *model.baseline.shape) + model.baseline
+        verdicts = [model.locate(rows, hours=hours) for rows in events]
+        assert sum(leak in v.candidates for leak, v in zip(network.junctions, verdicts, strict=True)) >= 30
+        said = sum(verdict.too_large for verdict in verdicts)
+        assert said >= 27 if size > 30 else said == 0  # a few look like usual leaks elsewhere
+        assert np.mean([len(v.candidates) for v in verdicts]) < 8  # of 31
 
 
 def test_no_leak_and_wrong_units(network, study):
@@ -109,6 +124,8 @@ def test_model_of_several_times(tank, tmp_path):
     np.testing.assert_allclose(
         model.locate_file(tmp_path / "readings.csv").probabilities, verdict.probabilities
     )
+    with pytest.raises(ValueError, match="column named 'hour'"):
+        model.locate(leaky)
     (tmp_path / "readings.csv").write_text("date,A,B\n1,29,28\n2,29,28")
     with pytest.raises(ValueError, match="column named 'hour'"):
         model.locate_file(tmp_path / "readings.csv")

@@ -36,6 +36,8 @@ def locate(model: Path, readings: Path, units: str, top: int, as_json: bool) -> 
             "p_value": verdict.p_value,
             "candidates": verdict.candidates.tolist(),
             "if_smaller": verdict.if_smaller.tolist(),
+            "if_larger": verdict.if_larger.tolist(),
+            "too_large": verdict.too_large,
         }
         entries = [{"junction": name, "probability": probability} for name, probability in ranking]
         click.echo(json.dumps({**found, "ranking": entries}, indent=2))
@@ -45,19 +47,22 @@ def locate(model: Path, readings: Path, units: str, top: int, as_json: bool) -> 
         click.echo(f"Leak detected ({chance}).")
     else:
         click.echo(f"No leak detected ({chance}). The ranking holds only if there is one.")
-    members, if_smaller = set(verdict.candidates.tolist()), set(verdict.if_smaller.tolist())
+    if verdict.too_large:
+        click.echo("It is larger than any trained on: go by the candidate set, not by the probabilities.")
+    others = {"smaller": verdict.if_smaller.tolist(), "larger": verdict.if_larger.tolist()}
+    marks = dict.fromkeys(verdict.candidates.tolist(), " *")
+    marks |= {name: f" * if {size}" for size, names in others.items() for name in names}
+    members = set(marks)
     shown = [(name, share) for name, share in ranking if name in members or share >= 5e-4][:top]
     width = max(len("Junction"), *(len(name) for name, _ in shown))
     click.echo(f"\nRank  {'Junction':<{width}}  Probability")
     for rank, (name, probability) in enumerate(shown, 1):
-        mark = " * if smaller" if name in if_smaller else " *" if name in members else ""
-        click.echo(f"{rank:>4}  {name:<{width}}  {probability:>11.1%}{mark}")
+        click.echo(f"{rank:>4}  {name:<{width}}  {probability:>11.1%}{marks.get(name, '')}")
     hidden = len(members - {name for name, _ in shown})
     rest = f", of which a larger --top lists {hidden} more" if hidden else ""
     junctions = f"{len(members)} junction{'s' * (len(members) > 1)}"
     click.echo(f"\n* The {trained.locators[0].coverage:.0%} candidate set: {junctions}{rest}.")
-    if if_smaller:
+    if added := [f"a {size} one adds {len(names)}" for size, names in others.items() if names]:
         click.echo(
-            "The probabilities are for a leak of the sizes trained on. "
-            f"A smaller one fits too, which adds {len(if_smaller)} to the set."
+            f"The probabilities are for a leak of the sizes trained on; {' and '.join(added)} to the set."
         )

@@ -19,7 +19,7 @@ from ._calibration import conformal_sets, fit_temperature, folds, healthy_energi
 from ._dictionaries import FaultAtoms, LabelledDictionary, choose_atom_count
 from ._gaussian import GaussianModel, check_size, choose_shrinkage
 from ._signatures import Noise, Rays, add_noise, lacking_noise, number_faults
-from ._smaller import SmallFaultTest
+from ._sizes import SizeMarks, SizeTest
 
 _Model = GaussianModel | FaultAtoms | LabelledDictionary
 _MODELS: dict[str, type[_Model]] = {
@@ -42,9 +42,11 @@ class Diagnosis:
     probabilities : ndarray of shape (n_faults,)
         Their probabilities, given that exactly one of them is present, with a size like those in training.
     candidates : ndarray
-        Those that hold the true one with the chosen coverage, even if it is smaller than any in training.
-    if_smaller : ndarray
-        The candidates that fit only a fault smaller than those in training.
+        Those that hold the true one with the chosen coverage, even at a size outside those in training.
+    if_smaller, if_larger : ndarray
+        The candidates that fit only a fault smaller, or larger, than those in training.
+    too_large : bool
+        Whether the fault is clearly larger than any in training, so that the probabilities do not hold.
     detected : bool
         Whether there is a fault at all.
     p_value : float
@@ -55,6 +57,8 @@ class Diagnosis:
     probabilities: FloatArray
     candidates: NDArray[Any]
     if_smaller: NDArray[Any]
+    if_larger: NDArray[Any]
+    too_large: bool
     detected: bool
     p_value: float
 
@@ -64,15 +68,17 @@ class Diagnosis:
         classes: NDArray[Any],
         probabilities: FloatArray,
         members: BoolArray,
-        smaller: BoolArray,
+        marks: SizeMarks,
         p_value: float,
         false_alarm_rate: float,
     ) -> Self:
         """Sort the probabilities and candidate marks of ``classes`` into a verdict."""
         order = np.argsort(-probabilities, kind="stable")
         faults, detected = classes[order], bool(p_value <= false_alarm_rate)
-        candidates, further = faults[(members | smaller)[order]], faults[(smaller & ~members)[order]]
-        return cls(faults, probabilities[order], candidates, further, detected, p_value)
+        masks = marks.widen(members), marks.smaller & ~members, marks.larger & ~members
+        candidates, smaller, larger = (faults[mask[0, order]] for mask in masks)
+        too_large = bool(marks.too_large[0])
+        return cls(faults, probabilities[order], candidates, smaller, larger, too_large, detected, p_value)
 
 
 @dataclass(frozen=True)
@@ -82,8 +88,8 @@ class _Calibration:
     healthy_energies: FloatArray
 
     @cached_property
-    def last_test(self) -> dict[tuple[int, float], SmallFaultTest]:
-        """The test of small faults that was last used, by number of snapshots and coverage."""
+    def last_test(self) -> dict[tuple[int, float], SizeTest]:
+        """The test of other sizes that was last used, by number of snapshots and coverage."""
         return {}
 
 
@@ -226,16 +232,16 @@ class FaultLocator(ClassifierMixin, BaseEstimator):
         """Return each fault's probability, of shape (n_samples, n_faults), given that one is present."""
         return self._probabilities(self._as_residuals(X))
 
-    def candidates(self, X: ArrayLike, *, smaller: bool = True) -> BoolArray:
+    def candidates(self, X: ArrayLike, *, any_size: bool = True) -> BoolArray:
         """Mark, with shape (n_samples, n_faults), the faults that each row cannot rule out.
 
         About ``coverage`` of the sets or more hold the true fault, whether its size is like those in
-        training or anything below. None is empty. If no fault can be smaller than those in training or
-        :meth:`calibrate`, ``smaller=False`` gives the conformal sets alone, which are tighter.
+        training, smaller or larger. None is empty. If all faults are like those in training or
+        :meth:`calibrate`, ``any_size=False`` gives the conformal sets alone, which are tighter.
         """
         R = self._as_residuals(X)
         members = conformal_sets(self._probabilities(R), self._rates.held_out, self.coverage)
-        return members | self._admit_smaller(R) if smaller else members
+        return self._size_marks(R).widen(members) if any_size else members
 
     def detect(self, X: ArrayLike) -> BoolArray:
         """Return whether each row is too large for a healthy plant, at the chosen false-alarm rate."""
@@ -249,7 +255,7 @@ class FaultLocator(ClassifierMixin, BaseEstimator):
         members = conformal_sets(probabilities, self._rates.held_out, coverage)
         if len(R) > 1:  # the conformal threshold is that of single snapshots
             members |= likeliest(probabilities, coverage)
-        marks = members[0], self._admit_smaller(mean, len(R))[0]
+        marks = members[0], self._size_marks(mean, len(R))
         p_value = float(self._p_values(mean, len(R))[0])
         return Diagnosis.rank(self.classes_, probabilities[0], *marks, p_value, self.false_alarm_rate)
 
@@ -358,13 +364,13 @@ class FaultLocator(ClassifierMixin, BaseEstimator):
         of_truth = softmax(scores / temperature, axis=1)[np.arange(len(faults)), faults]
         self._rates = _Calibration(np.array(temperature), np.sort(of_truth), energies)
 
-    def _admit_smaller(self, R: FloatArray, n_averaged: int = 1) -> BoolArray:
+    def _size_marks(self, R: FloatArray, n_averaged: int = 1) -> SizeMarks:
         kept, key = self._rates.last_test, (n_averaged, self.coverage)
         if (test := kept.get(key)) is None:
             variances = self._white_variances(n_averaged)
             kept.clear()
-            kept[key] = test = SmallFaultTest(self._rays, [self._noise], variances, 1 - self.coverage)
-        return test.admit([R])
+            kept[key] = test = SizeTest(self._rays, [self._noise], variances, 1 - self.coverage)
+        return test.marks([R])
 
     def _white_variances(self, n_averaged: int) -> FloatArray:
         """Return those of a mean of fresh snapshots, which an estimated covariance whitens less well."""

@@ -15,7 +15,7 @@ from ._gaussian import check_size
 from ._locator import Diagnosis, FaultLocator
 from ._placement import check_placement
 from ._signatures import Rays
-from ._smaller import SmallFaultTest
+from ._sizes import SizeTest
 
 _CALIBRATION_ROWS = 2000
 
@@ -62,7 +62,7 @@ class Panel:
         if len(by_time) == 1:
             return first.candidates(by_time[0])
         usual = likeliest(softmax(self._evidence(by_time) / self.temperature, axis=1), first.coverage)
-        return usual | self._snapshot_test.admit(by_time)
+        return self._snapshot_test.marks(by_time).widen(usual)
 
     def diagnose(self, residuals: FloatArray, times: IntArray) -> Diagnosis:
         """Combine snapshots of one event, each from the time of the locator that ``times`` indexes."""
@@ -75,7 +75,7 @@ class Panel:
         groups = list(zip(locators, means, counts, strict=True))
         evidence = sum(_log(locator._probabilities(mean, count)) for locator, mean, count in groups)
         probabilities = softmax(evidence / part.temperature, axis=1)
-        marks = likeliest(probabilities, first.coverage)[0], part._small_fault_test(counts).admit(means)[0]
+        marks = likeliest(probabilities, first.coverage)[0], part._size_test(counts).marks(means)
         least = min(float(locator._p_values(mean, count)[0]) for locator, mean, count in groups)
         p_value = min(len(seen) * least, 1.0)  # Bonferroni's bound holds however the times are related
         return Diagnosis.rank(self.classes, probabilities[0], *marks, p_value, first.false_alarm_rate)
@@ -85,18 +85,18 @@ class Panel:
         return np.asarray(sum(_log(locator.predict_proba(R)) for locator, R in pairs))
 
     @cached_property
-    def _snapshot_test(self) -> SmallFaultTest:
-        return self._small_fault_test([1] * len(self.locators))
+    def _snapshot_test(self) -> SizeTest:
+        return self._size_test([1] * len(self.locators))
 
-    def _small_fault_test(self, n_averaged: Sequence[int]) -> SmallFaultTest:
-        """Test the residuals of all times as one long row, since a fault is equally small throughout."""
+    def _size_test(self, n_averaged: Sequence[int]) -> SizeTest:
+        """Test the residuals of all times as one long row, since a fault is of one size throughout."""
         pairs = zip(self.locators, n_averaged, strict=True)
         variances = self.temperature * np.hstack(
             [locator._white_variances(count) for locator, count in pairs]
         )
         rays = Rays.join([locator._rays for locator in self.locators])
         noises = [locator._noise for locator in self.locators]
-        return SmallFaultTest(rays, noises, variances, 1 - self.locators[0].coverage)
+        return SizeTest(rays, noises, variances, 1 - self.locators[0].coverage)
 
 
 def _log(probabilities: FloatArray) -> FloatArray:

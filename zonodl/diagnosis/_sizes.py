@@ -1,0 +1,81 @@
+"""Which faults a residual could show if it is smaller or larger than those in training."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import chdtri
+
+from .._core.arrays import BoolArray, FloatArray
+from ._signatures import Noise, Rays
+
+# The shares of its length by which a fault may stray from its ray, as found on water networks.
+_BEND_NEAR, _BEND_AT_ZERO, _BEND_PER_LOG = 0.03, 0.1, 0.15
+_MOST_TIMES = 10  # no larger fault is taken to bend further
+_OVERSIZE, _FALSE_OVERSIZE = 1.1, 1e-3
+_DRAWS = 2000
+_MARGIN = 0.75  # on the rate of misses, for the sampling error of the draws
+_RAREST = 0.02  # the least rate that so many draws can measure
+
+
+class SizeMarks(NamedTuple):
+    """By row, the faults that fit at a smaller size and at a larger one, and whether only larger ones do."""
+
+    smaller: BoolArray
+    larger: BoolArray
+    too_large: BoolArray
+
+    def widen(self, members: BoolArray) -> BoolArray:
+        return members | self.smaller | self.larger
+
+
+class SizeTest:
+    """A likelihood-ratio test of each fault, at the sizes outside its usual range, against the best ray.
+
+    The critical value is the largest that simulated faults of three small sizes need, so that the true fault
+    is rejected at no more than the rate ``miss``. Several ``noises`` are those of residuals laid side by side,
+    and ``variances`` are those of the whitened rows.
+    """
+
+    def __init__(self, rays: Rays, noises: Sequence[Noise], variances: FloatArray, miss: float) -> None:
+        self.noises, self.deviations = noises, np.sqrt(variances)
+        self.directions = rays.directions / self.deviations
+        self.lengths = np.maximum(np.vecdot(self.directions, self.directions), 1e-300)
+        spreads = np.sqrt(rays.variances)
+        self.one_sided = rays.means >= spreads / 2
+        self.low = np.maximum(rays.means - spreads, np.hypot(rays.means, spreads) / 2).clip(1e-100)
+        self.high = np.maximum(rays.means + 2 * spreads, self.low)
+
+        rng, faults = np.random.default_rng(0), np.arange(_DRAWS) % len(spreads)
+        # Drawn by sensor, because rounding decides how equal variances share out their axes.
+        draws = np.hstack([rng.standard_normal((_DRAWS, len(each.axes))) @ each.axes for each in noises])
+        signals = self.low[faults, None] * self.directions[faults]
+        rate = max(_MARGIN * miss, _RAREST)
+        needed = 0.0
+        for share in (0, 0.5, 1):
+            sizes, best = self._fit(share * signals + draws)
+            losses = best - self._explained(sizes, self.low)
+            needed = max(needed, np.quantile(losses[np.arange(_DRAWS), faults], 1 - rate))
+        self.critical = needed * chdtri(1, _MARGIN * miss) / chdtri(1, rate)  # no tail here grows faster
+
+    def marks(self, residuals: Sequence[FloatArray]) -> SizeMarks:
+        """Mark, with shape (n_rows, n_faults), the faults that are not rejected."""
+        white = np.hstack([noise.whiten(R) for noise, R in zip(self.noises, residuals, strict=True)])
+        sizes, best = self._fit(white / self.deviations)
+        bend = np.maximum(_BEND_AT_ZERO * (1 - sizes / self.low), _BEND_NEAR)
+        smaller = self._explained(sizes, self.low) >= (1 - bend**2) * best - self.critical
+        bend = _BEND_PER_LOG * np.log(np.clip(sizes / self.high, 1, _MOST_TIMES))
+        larger = (bend > 0) & (sizes**2 * self.lengths >= (1 - bend**2) * best - self.critical)
+        loss = (1 - _BEND_NEAR**2) * best[:, 0] - self._explained(sizes, _OVERSIZE * self.high).max(axis=1)
+        return SizeMarks(smaller & ~larger, larger, loss > chdtri(1, _FALSE_OVERSIZE))
+
+    def _fit(self, rows: FloatArray) -> tuple[FloatArray, FloatArray]:
+        """Return the size at which each fault fits best, and the most squared length that any explains."""
+        sizes = rows @ self.directions.T / self.lengths
+        sizes = np.where(self.one_sided, np.maximum(sizes, 0), np.abs(sizes))
+        return sizes, (sizes**2 * self.lengths).max(axis=1, keepdims=True)
+
+    def _explained(self, sizes: FloatArray, most: FloatArray) -> FloatArray:
+        """Return the squared length that each fault explains if its size may not exceed ``most``."""
+        allowed = np.minimum(sizes, most)
+        return np.asarray(allowed * (2 * sizes - allowed) * self.lengths)
