@@ -12,7 +12,7 @@ import numpy as np
 from zonodl._core.arrays import FloatArray, IntArray
 from zonodl._core.jit import kernel, simd_kernel
 
-from ._lanes import LANES, block_at_most, block_minimum, block_products, block_squares, lowest_bit
+from ._lanes import LANES, block_at_most, block_products, block_squares, lowest_bit, minimum
 
 # Kinds of divergence. For CUSTOM, Python refreshes the table between short runs of observations.
 SQUARED, KL, ITAKURA_SAITO, CUSTOM = range(4)
@@ -34,23 +34,12 @@ _TINY, _HUGE = 1e-300, 1e145
 @kernel
 def score(table: FloatArray, kind: int, blocks: int, X: FloatArray, row: int, out: FloatArray) -> float:
     """Write each cell's divergence from a row, less phi(x), into ``out``, and return the least."""
-    least = np.inf
     for block in range(blocks):
         if kind == SQUARED:
             block_squares(table, block, X, row, out)
         else:
             block_products(table, block, X, row, out)
-        least = min(least, block_minimum(out, block))
-    return least
-
-
-@kernel
-def minimum(scores: FloatArray, blocks: int) -> float:
-    """Return the least score."""
-    least = np.inf
-    for block in range(blocks):
-        least = min(least, block_minimum(scores, block))
-    return least
+    return float(minimum(out, blocks))
 
 
 @kernel
@@ -127,7 +116,7 @@ def observe(
         least = overall = score(table, kind, blocks, X, row, scores)
         if label >= 0:
             for cell in range(size):
-                scores[cell] = scores[cell] if scalars[LABEL, cell] == label else np.inf
+                scores[cell] += 0.0 if scalars[LABEL, cell] == label else np.inf
             least = minimum(scores, blocks)
         winner = first_at_most(scores, blocks, least)
         if not scores[winner] < _HUGE or settings[PATIENCE] <= 0:

@@ -72,6 +72,12 @@ def _score_block(
     return builder.fadd(builder.load(even), builder.load(odd))
 
 
+def _lower(builder: Any, least: Any, lanes: Any) -> None:
+    """Emit ``least = min(least, lanes)``, lane by lane."""
+    old = builder.load(least)
+    builder.store(builder.select(builder.fcmp_ordered("<", lanes, old), lanes, old), least)
+
+
 def _least_lane(builder: Any, lanes: Any) -> Any:
     kind = ir.FunctionType(ir.DoubleType(), [_VECTOR])
     reduce = cgutils.get_or_insert_function(builder.module, kind, f"llvm.vector.reduce.fmin.v{LANES}f64")
@@ -122,9 +128,7 @@ def best_lane(
         with cgutils.for_range(builder, count) as loop:
             scores = _score_block(builder, table, builder.add(start, loop.index), dim, feature, squared=False)
             bits = builder.and_(builder.bitcast(scores, integers), integers([-MAX_LANES] * LANES))
-            tagged = builder.bitcast(builder.or_(bits, builder.load(numbers)), _VECTOR)
-            better = builder.fcmp_ordered("<", tagged, builder.load(least))
-            builder.store(builder.select(better, tagged, builder.load(least)), least)
+            _lower(builder, least, builder.bitcast(builder.or_(bits, builder.load(numbers)), _VECTOR))
             builder.store(builder.add(builder.load(numbers), integers([LANES] * LANES)), numbers)
         winner = builder.bitcast(_least_lane(builder, builder.load(least)), _INDEX)
         return builder.and_(winner, _INDEX(MAX_LANES - 1))
@@ -133,16 +137,18 @@ def best_lane(
 
 
 @_intrinsic
-def block_minimum(_: Any, values: Any, block: Any) -> Any:
-    """Return the least entry of a block that holds no NaN."""
+def minimum(_: Any, values: Any, blocks: Any) -> Any:
+    """Return the least entry of the first blocks. NaN counts as infinity."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        array, index = _unpack(context, builder, signature, arguments)
-        return _least_lane(
-            builder, builder.load(_lanes_at(builder, array, builder.mul(index, _INDEX(LANES))), align=8)
-        )
+        array, count = _unpack(context, builder, signature, arguments)
+        least = cgutils.alloca_once_value(builder, _VECTOR([float("inf")] * LANES))
+        with cgutils.for_range(builder, count) as loop:
+            start = builder.mul(loop.index, _INDEX(LANES))
+            _lower(builder, least, builder.load(_lanes_at(builder, array, start), align=8))
+        return _least_lane(builder, builder.load(least))
 
-    return types.float64(values, block), generate
+    return types.float64(values, blocks), generate
 
 
 @_intrinsic

@@ -9,8 +9,8 @@ import numpy as np
 from zonodl._core.arrays import FloatArray, IntArray
 from zonodl._core.jit import kernel
 
-from ._kernels import SQUARED, first_at_most, minimum, score
-from ._lanes import LANES
+from ._kernels import SQUARED, first_at_most, score
+from ._lanes import LANES, minimum
 
 GAP = 0.5  # the share of an action's regret that its target loses again (advantage learning)
 MAX_SLOPES = 64  # wider observations get constant local models

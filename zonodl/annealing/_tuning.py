@@ -10,7 +10,7 @@ from zonodl._core.jit import kernel, simd_kernel
 from . import _kernels as k
 from ._codebook import Codebook, over_rows
 from ._kernels import CENTER, CUSTOM, FLOOR, KIND, LABEL, SEEN, SIZE, SQUARED, TEMPERATURE
-from ._lanes import LANES, block_at_most, lowest_bit
+from ._lanes import LANES, block_at_most, lowest_bit, minimum
 from ._schedule import Annealer, draw, progress_if
 
 # extra[field, cell]. A cell scores its divergence plus its PENALTY, which is -T log(prior). Its class was
@@ -47,6 +47,7 @@ def _tune(
     kind, size, dim = int(settings[KIND]), int(settings[SIZE]), X.shape[1]
     blocks, temperature = (size + LANES - 1) // LANES, settings[TEMPERATURE]
     scores, own, coldness = extra[_ALL], extra[_OWN], 1 / temperature
+    penalties, classes = extra[_PENALTY], scalars[LABEL]
     for index in range(len(rows)):
         row, label = rows[index], labels[rows[index]]
         settings[SEEN] += 1
@@ -56,17 +57,18 @@ def _tune(
             point[0, j] = X[row, j] + jitter * point[1, j]
         k.score(table, kind, blocks, point, 0, scores)
         for cell in range(size):
-            mine, value = scalars[LABEL, cell] == label, scores[cell] + extra[_PENALTY, cell]
-            if streaming:  # a class that has left sits out, or the others would push it away unopposed
+            scores[cell] += penalties[cell]
+        if streaming:  # a class that has left sits out, or the others would push it away unopposed
+            for cell in range(size):
                 waited, gap = now - extra[_LAST, cell] - 1, extra[_GAP, cell]
-                if mine:
+                if classes[cell] == label:
                     extra[_GAP, cell] += 0.1 * (min(waited, 10 * gap + 10) - gap)
                     extra[_LAST, cell] = now
                 elif waited > 12 * gap + 2:
-                    value = np.inf
-            scores[cell] = value
-            own[cell] = value if mine else np.inf
-        best, best_own = k.minimum(scores, blocks), k.minimum(own, blocks)
+                    scores[cell] = np.inf
+        for cell in range(size):
+            own[cell] = scores[cell] + (0.0 if classes[cell] == label else np.inf)
+        best, best_own = minimum(scores, blocks), minimum(own, blocks)
         winner = k.first_at_most(own, blocks, best_own)
         stray = 0.0
         for j in range(dim):
@@ -84,14 +86,14 @@ def _tune(
                 bits &= bits - 1
                 own[cell] = math.exp(max((best - scores[cell]) * coldness, -600.0))
                 total += own[cell]
-                total_own += own[cell] if scalars[LABEL, cell] == label else 0.0
+                total_own += own[cell] if classes[cell] == label else 0.0
         push, attraction = -1 / total, 1 / total_own - 1 / total
         for block in range(blocks):
             bits = block_at_most(scores, block, bound)
             while bits:
                 cell = block * LANES + lowest_bit(bits)
                 bits &= bits - 1
-                pull = own[cell] * (attraction if scalars[LABEL, cell] == label else push)
+                pull = own[cell] * (attraction if classes[cell] == label else push)
                 if abs(pull) < 1e-4:
                     continue
                 step = (
@@ -125,7 +127,7 @@ def _posterior(
         k.score(table, int(settings[KIND]), blocks, X, row, scores)
         for cell in range(size):
             scores[cell] += penalties[cell]
-        best, total = k.minimum(scores, blocks), 0.0
+        best, total = minimum(scores, blocks), 0.0
         for block in range(blocks):
             bits = block_at_most(scores, block, best + _PREDICTION_REACH * temperature)
             while bits:
