@@ -209,6 +209,36 @@ def test_a_stream_that_wakes_after_idling():
     assert PiecewiseAffineRegressor().partial_fit(idle, outputs).partial_fit(X, y).score(X, y) > 0.98
 
 
+@pytest.mark.parametrize(("forgetting", "noise", "count"), [(0, 0, 8000), (0, 0.2, 8000), (0.002, 0, 1500)])
+def test_resting_beside_a_boundary_erases_nothing(forgetting, noise, count):
+    (X, y), held = three_modes(900, 21), np.tile([1.0, 0.9], (count, 1))
+    outputs = held @ THETA[1, :2] + THETA[1, 2] + np.random.default_rng(21).uniform(-noise, noise, count)
+    model = PiecewiseAffineRegressor(memory=1000, forgetting=forgetting).fit(X, y).partial_fit(held, outputs)
+    np.testing.assert_allclose(parameters(model), least_squares(X, y), atol=0.03)
+    assert np.mean(model.apply(X) == true_modes(X)) > 0.99
+
+
+def test_a_stream_that_starts_with_a_long_held_reading():
+    (X, y), model = three_modes(1000, 23), PiecewiseAffineRegressor()
+    model.partial_fit(np.tile([40.0, -9], (20_000, 1)), np.full(20_000, THETA[2] @ [40, -9, 1]))
+    np.testing.assert_allclose(parameters(model.partial_fit(X, y)), least_squares(X, y), atol=0.06)
+
+
+def test_modes_that_appear_late_are_searched_for_again():
+    (X, y), model = three_modes(800, 24), PiecewiseAffineRegressor()
+    rng = np.random.default_rng(24)
+    calm = rng.normal(0, 0.01, (20_000, 2))
+    model.fit(calm, calm @ THETA[1, :2] + THETA[1, 2] + rng.uniform(-0.2, 0.2, len(calm)))
+    np.testing.assert_allclose(parameters(model.partial_fit(X, y)), least_squares(X, y), atol=0.06)
+
+
+def test_forgetting_can_begin_in_mid_stream():
+    X, y = three_modes(2000, 22)
+    model = PiecewiseAffineRegressor(memory=500, max_modes=5).partial_fit(X[:1200], y[:1200])
+    model.set_params(forgetting=0.005).partial_fit(X[1200:], -y[1200:])
+    np.testing.assert_allclose(parameters(model), -least_squares(X[1600:], y[1600:]), atol=0.05)
+
+
 def test_a_rare_mode_is_found_and_as_many_glitches_are_not():
     rng = np.random.default_rng(18)
     x = rng.uniform(0, 1, (10_000, 1))

@@ -101,6 +101,7 @@ class PiecewiseAffineRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         """Learn from each sample once, in order and in bounded memory. New modes appear as they are met."""
         if self.__sklearn_is_fitted__():
             rows = self._rows(X, y, reset=False)
+            self._stream.limit(self._capacity(), forget=self.forgetting > 0)
         else:
             rows = self._rows(X, y, reset=True)
             self._start(rows[: self._capacity()])

@@ -4,7 +4,7 @@ Samples are rows ``(1, x, y)``, and ``width`` is the length of ``(1, x)``. The C
 moments holds all that is needed: its diagonal is the count, the spread of x, then the residuals of y.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -24,12 +24,16 @@ def compact(labels: IntArray) -> IntArray:
     return np.asarray((np.cumsum(np.bincount(labels) > 0) - 1)[labels])
 
 
-def distinct_rows(rows: FloatArray) -> IntArray:
-    """Return the index of one copy of each row, in an order that depends only on their values."""
+def fingerprints(rows: FloatArray) -> FloatArray:
+    """Return a number for each row that only its copies share."""
     shifted = rows - rows.min(axis=0)
     weights = (1 + np.random.default_rng(0).random(rows.shape[1])) / np.maximum(shifted.max(axis=0), 1e-300)
-    fingerprints = (shifted * weights).sum(axis=1)
-    return np.unique(fingerprints, return_index=True)[1]
+    return np.asarray((shifted * weights).sum(axis=1))
+
+
+def distinct_rows(rows: FloatArray) -> IntArray:
+    """Return the index of one copy of each row, in an order that depends only on their values."""
+    return np.unique(fingerprints(rows), return_index=True)[1]
 
 
 def grams(samples: FloatArray, labels: IntArray, count: int) -> FloatArray:
@@ -40,7 +44,7 @@ def grams(samples: FloatArray, labels: IntArray, count: int) -> FloatArray:
 
 
 def merge_cells(
-    samples: FloatArray, width: int, max_modes: int, rng: np.random.Generator
+    samples: FloatArray, width: int, max_modes: int, rng: np.random.Generator, tick: Callable[[], object]
 ) -> Iterator[IntArray]:
     """Anneal cells in (x, y), merge them down to one, and yield each labelling of at most ``max_modes``."""
     count, dim = samples.shape
@@ -54,6 +58,7 @@ def merge_cells(
     repeats = [np.unique(column, return_counts=True)[1].max() for column in samples.T[1:width]]
     blur = np.append(0, (np.array(repeats) / count) ** 2 + 1e-3)
     while True:
+        tick()
         size = int(labels.max()) + 1
         moments = grams(samples, labels, size)
         prior = _prior(moments, width)

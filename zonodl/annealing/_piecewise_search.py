@@ -3,13 +3,13 @@
 Samples are rows ``(1, x, y)`` in standardised units, and ``width`` is the length of ``(1, x)``.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
 from zonodl._core.arrays import BoolArray, FloatArray, IntArray
 from zonodl._core.jit import simd_kernel
-from zonodl._core.progress import progress_bar
 
 from ._local_models import group_rows
 from ._piecewise_cells import compact, grams, merge_cells
@@ -85,14 +85,22 @@ def solve_maps(moments: FloatArray, width: int) -> FloatArray:
 
 
 def find_modes(
-    samples: FloatArray, width: int, counts: range, rng: np.random.Generator, *, exactly: bool
+    samples: FloatArray,
+    width: int,
+    counts: range,
+    rng: np.random.Generator,
+    tick: Callable[[], object],
+    *,
+    exactly: bool,
 ) -> tuple[Modes, dict[int, float]]:
     """Return the model with the least BIC, and the BIC of each count of modes that was tried.
 
     The search climbs through ``counts``. Unless it must keep to them ``exactly``, it then joins modes.
+    It calls ``tick`` at each step.
     """
     samples = _within_range(samples)
-    labellings = {int(labels.max()) + 1: labels for labels in merge_cells(samples, width, counts[-1], rng)}
+    merged = merge_cells(samples, width, counts[-1], rng, tick)
+    labellings = {int(labels.max()) + 1: labels for labels in merged}
     # Labels that look at y show what is within reach. Far from that, counts in between prove nothing.
     most = max(labellings)
     errors = _fit_maps(samples, labellings[most], np.zeros((most, width))).residuals(
@@ -105,6 +113,7 @@ def find_modes(
         return min(candidates.values(), key=lambda candidate: candidate[0])
 
     def improves(labels: IntArray) -> bool:
+        tick()
         modes = _settle(samples, width, labels)
         score, size = bic(samples, modes), len(modes.maps)
         if size in candidates and candidates[size][0] <= score:
@@ -113,12 +122,10 @@ def find_modes(
         return leader()[1] is modes
 
     failures = 0
-    with progress_bar(None, "Separating modes") as bar:
-        for count in sorted(labellings.keys() & counts) or [most]:
-            failures = 0 if improves(labellings[count]) else failures + 1
-            bar.update()
-            if failures >= _PATIENCE and leader()[0] < near:
-                break
+    for count in sorted(labellings.keys() & counts) or [most]:
+        failures = 0 if improves(labellings[count]) else failures + 1
+        if failures >= _PATIENCE and leader()[0] < near:
+            break
     # Few rows afford few cells, which may all straddle a boundary. So fold modes, and relabel by residual.
     while len(samples) < _AMPLE * width:
         best = leader()[1]

@@ -5,12 +5,13 @@ import numpy as np
 from zonodl._core.arrays import BoolArray, FloatArray
 
 from ._base import all_or_nothing
-from ._piecewise_cells import grams
+from ._piecewise_cells import fingerprints, grams
 from ._piecewise_search import Modes, polish, solve_maps
 from ._piecewise_units import identify, without_copies
 
 _RETIRED_PER_MODE = 4
 _YOUNG = 32  # rows for each parameter of a map, below which searches stay frequent
+_SPOT = 0.01  # deviations of x within which rows count as being at one spot
 _ALARM = 4  # unexpected misfits, for each parameter of a map, that bring a review forward
 
 
@@ -58,6 +59,11 @@ class Stream:
     def memory(self) -> FloatArray:
         """Return the remembered rows, standardised."""
         return self.standardize(np.concatenate(self.chunks))
+
+    def limit(self, capacity: int, *, forget: bool) -> None:
+        """Change what is remembered, from the next review on."""
+        self.capacity, self.forget = capacity, forget
+        self.patience = min(self.patience, max(capacity // 2, 1))
 
     def learn(self, rows: FloatArray) -> None:
         """Take rows in order. How they are cut into calls changes nothing but rounding."""
@@ -111,13 +117,20 @@ class Stream:
         self.alarm = 2 * self.alarm if alarmed else _ALARM * self.width
         self.alarmed_at = self.seen if alarmed else self.alarmed_at
         if self.forget:
+            self.retired = self.retired[:0]
             self._search(rows, 1)
         elif alarmed or self.seen >= self.due:
             self._search(rows, max(count - 1, 1))
             steady = len(self.modes.maps) == count and self.seen >= _YOUNG * self.width * count
-            self.due = self.seen + (self.seen if steady and not alarmed else self.seen // 4)
+            # What raised an alarm was first judged on a few rows, however old the stream is.
+            wait = min(self.seen if steady and not alarmed else self.seen // 4, 2 * self._calm())
+            self.due = self.seen + wait
         else:
             self._adopt(polish(self.standardize(without_copies(rows)), self.reviewed), rows)
+
+    def _calm(self) -> int:
+        """Return the rows since the last alarm, or a few more at first: new boundaries are soon outdated."""
+        return max(self.seen - self.alarmed_at, 4 * self.alarm)
 
     def _adopt(self, modes: Modes, rows: FloatArray) -> None:
         self.reviewed, self.chunks, samples = modes, [rows], self.standardize(rows)
@@ -125,8 +138,7 @@ class Stream:
         self.moments = grams(samples, labels, len(modes.maps))
         self._inherit()
         self._solve()
-        calm = max(self.seen - self.alarmed_at, 4 * self.alarm)  # new boundaries are soon outdated
-        self.patience = max(min(self.seen // 4, calm, self.capacity // 2), 1)
+        self.patience = max(min(self.seen // 4, self._calm(), self.capacity // 2), 1)
         self.surprise, self.tolerated = 0.0, 2 * float(np.mean(labels < 0)) + 0.01
 
     def _inherit(self) -> None:
@@ -149,22 +161,32 @@ class Stream:
     def _thin(self) -> FloatArray:
         """Return at most ``capacity`` rows: the latest, or else those that say most about the modes."""
         rows = np.concatenate(self.chunks)
-        if self.forget or len(rows) <= self.capacity:
-            return rows[-self.capacity :]
+        if self.forget:  # a held reading is no news, and must not flush out the rest
+            return np.asarray(rows[np.append(True, (rows[1:] != rows[:-1]).any(axis=1))][-self.capacity :])
         samples = self.standardize(rows)
-        dropped, labels = ~self._telling(samples), self.reviewed.explain(samples)
-        retired = grams(samples[dropped], labels[dropped], len(self.moments))
+        if (kept := self._telling(samples)).all():
+            return rows
+        dropped = samples[~kept]
+        retired = grams(dropped, self.reviewed.explain(dropped), len(self.moments))
         self.retired = np.concatenate([self.retired, retired[retired[:, 0, 0] > 0]])
-        return np.asarray(rows[~dropped])
+        return np.asarray(rows[kept])
 
     def _telling(self, samples: FloatArray) -> BoolArray:
-        """Choose the worst misfits, the rows nearest each boundary, and an even draw from every mode."""
+        """Choose the worst misfits, the rows nearest each boundary, and an even draw from every mode.
+
+        One spot keeps only so many rows, or a plant at rest would crowd out all that it did before.
+        """
         modes, labels = self.reviewed, self.reviewed.locate(samples)
-        keys = self.rng.exponential(size=len(samples)) * np.bincount(labels)[labels]
-        if len(modes.maps) > 1:
-            margins = modes.margins(samples, labels).min(axis=1)
-            keys[np.argsort(margins)[: self.capacity // 4]] = -1
-        keys[np.argsort(-modes.misfits(samples, labels))[: self.capacity // 16]] = -1
-        kept = np.zeros(len(samples), dtype=np.bool_)
-        kept[np.argsort(keys)[: self.capacity]] = True
+        margins = modes.margins(samples, labels).min(axis=1)
+        spots, most = fingerprints(np.round(samples[:, : self.width] / _SPOT)), max(self.capacity // 32, 32)
+        order = np.lexsort((-np.arange(len(samples)), margins, spots))  # nearest a boundary, then newest
+        kept = np.ones(len(samples), dtype=np.bool_)
+        kept[order[most:]] = spots[order[most:]] != spots[order[:-most]]
+        if len(rows := np.flatnonzero(kept)) > self.capacity:
+            samples, labels = samples[rows], labels[rows]
+            keys = self.rng.exponential(size=len(rows)) * np.bincount(labels)[labels]
+            if len(modes.maps) > 1:
+                keys[np.argsort(margins[rows])[: self.capacity // 4]] = -1
+            keys[np.argsort(-modes.misfits(samples, labels))[: self.capacity // 16]] = -1
+            kept[rows[np.argsort(keys)[self.capacity :]]] = False
         return kept

@@ -6,6 +6,7 @@ import numpy as np
 
 from zonodl._core.arrays import BoolArray, FloatArray
 from zonodl._core.blas import serial_blas
+from zonodl._core.progress import progress_bar
 
 from ._piecewise_cells import distinct_rows, grams
 from ._piecewise_search import FAR, Modes, bic, find_modes, polish
@@ -27,7 +28,6 @@ def identify(
     rows: FloatArray, width: int, counts: range, rng: np.random.Generator, *, exactly: bool
 ) -> Identified:
     """Search a sample of the rows for modes, refit those to all rows, and sort them by their mean x."""
-    rows = without_copies(rows)
     limit = max(_SEARCHED, 200 * rows.shape[1])
 
     def draw(pool: FloatArray, size: int) -> FloatArray:
@@ -35,9 +35,10 @@ def identify(
 
     def search(some: FloatArray, origin: FloatArray, units: FloatArray) -> Identified:
         samples = (rows - origin) / units
-        with serial_blas():
-            modes, scores = find_modes((some - origin) / units, width, counts, rng, exactly=exactly)
-            modes = polish(samples, polish(samples, modes))
+        modes, scores = find_modes((some - origin) / units, width, counts, rng, bar.update, exactly=exactly)
+        for _ in range(2):
+            modes = polish(samples, modes)
+            bar.update()
         sums = grams(samples, modes.explain(samples), len(modes.maps))[:, 0, :width]
         centers = np.round(sums[:, 1:] / np.maximum(sums[:, :1], 1), 6)
         return Identified(origin, units, modes.take(np.lexsort(centers.T[::-1])), scores)
@@ -46,14 +47,17 @@ def identify(
         change_of_units = 2 * len(rows) * float(np.log(found.units[width:]).sum())
         return bic((rows - found.origin) / found.units, found.modes) + change_of_units
 
-    first = search(draw(rows, limit), *_origin_and_units(rows))
-    samples = (rows - first.origin) / first.units
-    missed = first.modes.explain(samples) < 0
-    if missed.sum() < _FEW * width or (len(rows) <= limit and np.abs(samples).max() <= FAR):
-        return first
-    # An even draw overlooks rare modes, and the excursions of a plant that mostly idles pass for glitches.
-    some = np.vstack([draw(rows[missed], limit // 2), draw(rows[~missed], limit // 2)])
-    return min(first, search(some, *_origin_and_units(some)), key=score)
+    with serial_blas(), progress_bar(None, "Finding modes") as bar:
+        rows = without_copies(rows)
+        bar.update()
+        first = search(draw(rows, limit), *_origin_and_units(rows))
+        samples = (rows - first.origin) / first.units
+        missed = first.modes.explain(samples) < 0
+        if missed.sum() < _FEW * width or (len(rows) <= limit and np.abs(samples).max() <= FAR):
+            return first
+        # An even draw overlooks rare modes, and the excursions of a plant that mostly idles pass for glitches.
+        some = np.vstack([draw(rows[missed], limit // 2), draw(rows[~missed], limit // 2)])
+        return min(first, search(some, *_origin_and_units(some)), key=score)
 
 
 def without_copies(rows: FloatArray) -> FloatArray:
