@@ -287,6 +287,14 @@ def test_a_thin_region_is_not_flat_and_its_status_is_honest(shape, width):
     assert problem.status == cp.OPTIMAL or width < 1e-6
 
 
+@pytest.mark.filterwarnings("ignore::zonodl.ConvergenceWarning")
+def test_a_thin_region_times_an_integer_is_not_flat():
+    Z, count = zd.ZonotopeVariable([[1, 0, 1], [0, 1, 1]]), cp.Variable(integer=True)
+    rules = [zd.subset(Z, zd.Box([0, 0], [1e-9, 1]) * count), count <= 1.5]
+    value = zd.Problem(cp.Maximize(zd.volume_root(Z)), rules).solve(max_rounds=15)
+    assert value == pytest.approx(1e-9**0.5, rel=1e-2)
+
+
 def test_a_tiny_region_is_not_flat(instance, best_root):
     P, G = instance(3, 6)
     assert largest(1e-15 * P, G)[0].solve() / 1e-15 == pytest.approx(best_root(P, G), rel=1e-7)

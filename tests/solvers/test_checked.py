@@ -1,4 +1,9 @@
+import signal
+import sys
+import time
 from contextlib import nullcontext, suppress
+from itertools import permutations
+from threading import Timer, get_ident
 
 import cvxpy as cp
 import numpy as np
@@ -91,7 +96,7 @@ def test_a_finite_set_counts_as_integer():
     assert solve(problem) == pytest.approx(2)
 
 
-@pytest.mark.parametrize("size", [1e-9, 1e-4, 1e9])
+@pytest.mark.parametrize("size", [1e-30, 1e-9, 1e-4, 1e9, 1e15])
 @pytest.mark.parametrize("loose", [False, True])
 def test_squares_in_constraints_do_not_depend_on_size(size, loose):
     x, goal = cp.Variable(2), size * np.array([6, 8])
@@ -135,11 +140,84 @@ def test_integers_alone_with_a_full_quadratic_form():
 
 
 @pytest.mark.parametrize("distance", [cp.norm1, cp.sum_squares])
-@pytest.mark.parametrize("bound", [1e3, 1e7, 1e10])
+@pytest.mark.parametrize("bound", [1e3, 1e6, 1e7, 1e10])
 def test_a_loose_big_m_gives_the_optimum_or_an_error(distance, bound):
     random, x, used = np.random.default_rng(0), cp.Variable(4), cp.Variable(4, boolean=True)
     cost = cp.Minimize(distance(random.normal(size=(4, 4)) @ x - random.normal(size=4)))
     expected = min(cp.Problem(cost, [x[np.arange(4) != j] == 0]).solve(cp.CLARABEL) for j in range(4))
-    with suppress(cp.SolverError) if bound > 1e3 else nullcontext():
+    with suppress(cp.SolverError) if bound > 1e7 else nullcontext():
         value = zd.Problem(cost, [cp.abs(x) <= bound * used, cp.sum(used) <= 1]).solve()
         assert value == pytest.approx(expected, rel=1e-5)
+
+
+@pytest.mark.parametrize("bound", [1e5, 1e6, 1e8])
+def test_a_big_m_keeps_jobs_apart(bound):
+    lengths, wishes, start = np.array([3.0, 1, 2]), np.array([1, 1.5, 0.5]), cp.Variable(3)
+    cost, (i, j), is_first = (
+        cp.Minimize(cp.sum_squares(start - wishes)),
+        np.triu_indices(3, 1),
+        cp.Variable(3, boolean=True),
+    )
+    ends = start + lengths
+    orders = ([ends[a] <= start[b], ends[b] <= start[c]] for a, b, c in permutations(range(3)))
+    expected = min(cp.Problem(cost, order).solve(cp.CLARABEL) for order in orders)
+    apart = [ends[i] <= start[j] + bound * (1 - is_first), ends[j] <= start[i] + bound * is_first]
+    assert solve(cp.Problem(cost, apart)) == pytest.approx(expected, rel=1e-6)
+
+
+def test_a_false_row_without_variables_is_infeasible_in_scip():
+    k = cp.Variable(2, integer=True)
+    with pytest.raises(zd.InfeasibleError):
+        solve(cp.Problem(cp.Minimize(cp.sum_squares(k)), [np.zeros(2) @ k >= 1]))
+
+
+def market_split(distance):
+    """A problem that takes hours, and its variable."""
+    weights, chosen = np.random.default_rng(0).integers(0, 100, (6, 50)), cp.Variable(50, boolean=True)
+    return cp.Problem(cp.Minimize(distance(weights @ chosen - weights[:, :25].sum(axis=1)))), chosen
+
+
+@pytest.mark.parametrize(
+    ("distance", "limit"), [(cp.norm1, {"mip_max_nodes": 1}), (cp.sum_squares, {"limits/nodes": 1})]
+)
+def test_the_integers_values_are_a_warm_start(distance, limit):
+    problem, chosen = market_split(distance)
+    chosen.value = np.arange(50) < 25
+    assert solve(problem, **limit) == pytest.approx(0, abs=1e-6)
+
+
+def test_a_time_limit_without_a_point_is_an_error():
+    with pytest.raises(cp.SolverError, match="Time limit"):
+        zd.Problem(market_split(cp.norm1)[0].objective).solve(time_limit=0)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs pthread_kill")
+def test_ctrl_c_stops_highs():
+    problem, began = market_split(cp.norm1)[0], time.monotonic()
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    Timer(0.3, signal.pthread_kill, (get_ident(), signal.SIGINT)).start()
+    with pytest.raises(KeyboardInterrupt):
+        solve(problem, time_limit=60)
+    signal.signal(signal.SIGINT, before)
+    assert time.monotonic() - began < 50
+
+
+@pytest.mark.parametrize("size", [1e12, 1e30])
+@pytest.mark.parametrize("power", [1, 2])
+def test_tiny_coefficients_and_huge_bounds_are_taken_at_their_word(size, power):
+    random, x = np.random.default_rng(0), cp.Variable(3)
+    turn, goal = np.linalg.qr(random.normal(size=(3, 3)))[0], np.array([3, 0, 4])
+    length = cp.norm(x) if power == 1 else cp.sum_squares(x)
+    solve(cp.Problem(cp.Minimize(cp.sum_squares(turn / size @ x - turn @ goal)), [length <= size**power]))
+    np.testing.assert_allclose(x.value / size, goal / 5, atol=1e-4)
+    assert solve(cp.Problem(cp.Minimize(cp.norm1(x)), [turn / size @ x == turn @ goal])) == pytest.approx(
+        7 * size
+    )
+
+
+def test_a_rough_point_does_not_outrank_an_unbounded_ray():
+    for seed in range(6):
+        random, x = np.random.default_rng(seed), cp.Variable(110)
+        A, prices = random.normal(size=(38, 110)), np.r_[np.round(random.normal(size=37)), -1]
+        with pytest.raises(zd.SolverError):
+            solve(cp.Problem(cp.Minimize(1e-4 * prices @ A @ x), [A[:-1] @ x <= 1e-4, A @ x >= -1e-4]))

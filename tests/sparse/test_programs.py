@@ -9,7 +9,7 @@ from scipy.sparse import csr_array
 from sklearn.linear_model import Lasso, Ridge
 
 from zonodl import sparse
-from zonodl._core.errors import LimitError, SolverError
+from zonodl._core.errors import LimitError
 from zonodl.solvers import solve
 from zonodl.sparse._graphs import SmoothAtom, SmoothCoefficients, learn_laplacian
 from zonodl.sparse._steps import Steps
@@ -72,8 +72,11 @@ def test_a_loose_bound_never_lets_more_atoms_in(normal):
     pytest.importorskip("pyscipopt")
     D, y = normal(6, 8), normal(6)
     assert np.sum(np.abs(solved(sparse.best_subset_problem(D, y, 2, bound=1e8), "x")) > 1e-3) == 2
-    with pytest.raises(SolverError, match="smaller bound"):
-        solved(sparse.best_subset_problem(D, y, 2, bound=1e7, constraints=lambda x: [x[0] >= 0]), "x")
+    loose, tight = (
+        solved(sparse.best_subset_problem(D, y, 2, bound=bound, constraints=lambda x: [x[0] >= 0]), "x")
+        for bound in (1e7, 100)
+    )
+    assert_allclose(loose, tight, atol=1e-5)
 
 
 def test_least_squares_on_a_large_signal(normal):

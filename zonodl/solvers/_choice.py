@@ -19,6 +19,7 @@ _TOLERANCES: dict[str, dict[str, float]] = {
     "HIGHS": {
         "mip_rel_gap": 1e-8,
         "mip_abs_gap": 1e-9,
+        "small_matrix_value": 1e-12,
         "mip_feasibility_tolerance": 1e-8,
         "primal_feasibility_tolerance": 1e-9,
         "dual_feasibility_tolerance": 1e-9,

@@ -18,9 +18,10 @@ from zonodl._core.errors import InfeasibleError, SolverError
 
 from . import _compile_backends as backends
 from ._compile_condensed import Condensed
-from ._compile_form import ParametricForm, Program
+from ._compile_form import ParametricForm
 from ._compile_hinged import Hinged
 from ._compile_residual import assess, extents, has_drifted
+from ._program import Program
 from ._scaling import Units, typical_units
 
 _TOLERANCE = 1e-8
@@ -239,7 +240,8 @@ class CompiledProblem:
                         return answer
                     if answer.residual < (np.inf if best is None else best.residual):
                         best = answer
-                    diagnosed = diagnosed or (_is_acceptable(answer) and _is_feasible(program, answer.x))
+                    is_bounded = name == "CONDENSED" or _is_acceptable(answer)
+                    diagnosed = diagnosed or (is_bounded and _is_feasible(program, answer.x))
                 if not diagnosed and (name != "OSQP" or self._solver):  # its stalling is no symptom
                     _raise_if_ill_posed(program)
                     diagnosed = True

@@ -10,7 +10,7 @@ from scipy import sparse
 
 from zonodl._core.arrays import FloatArray
 
-from ._compile_form import Program
+from ._program import Program
 
 Candidate: TypeAlias = tuple[FloatArray, FloatArray] | None
 

@@ -17,7 +17,8 @@ from zonodl._core.arrays import BoolArray, FloatArray, IntArray
 
 from ._compile_backends import Candidate, Daqp
 from ._compile_boxed import solve_boxed
-from ._compile_form import ParametricForm, Program
+from ._compile_form import ParametricForm
+from ._program import Program
 
 Map = Callable[[FloatArray], FloatArray]
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Sequence
-from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any
 
@@ -14,35 +13,14 @@ from cvxpy.atoms.quad_form import QuadForm
 from cvxpy.reductions.cvx_attr2constr import lower_value, recover_value_for_leaf
 from scipy import sparse
 
-from zonodl._core.arrays import FloatArray, IntArray, as_floats
+from zonodl._core.arrays import FloatArray, as_floats
 
 from ._choice import has_integers
+from ._program import Program
 
 
 class NotCompilableError(ValueError):
     """The problem is no continuous DPP linear or quadratic program."""
-
-
-@dataclass
-class Program:
-    """Minimise ``x'Px / 2 + q'x`` with ``Ax <= b``, where the first ``n_equalities`` rows are tight.
-
-    A row with a finite entry in ``prices`` may be broken, at that cost for each unit.
-    """
-
-    P: sparse.csr_array
-    q: FloatArray
-    A: sparse.csr_array
-    b: FloatArray
-    n_equalities: int
-    prices: FloatArray | None = None
-
-    def simple_bounds(self) -> tuple[IntArray, IntArray, FloatArray]:
-        """Return the inequalities that hold one variable, and that variable and its coefficient in each."""
-        A, k = self.A, self.n_equalities
-        rows = k + np.flatnonzero(np.diff(A.indptr)[k:] == 1)
-        rows = rows[A.data[A.indptr[rows]] != 0]
-        return rows, A.indices[A.indptr[rows]], A.data[A.indptr[rows]]
 
 
 class _AffineMatrix:

@@ -13,7 +13,7 @@ from zonodl._core.arrays import FloatArray
 
 from ._compile_backends import Candidate
 from ._compile_condensed import Condensed
-from ._compile_form import Program
+from ._program import Program
 
 
 class Hinged:

@@ -6,7 +6,7 @@ from scipy import sparse
 from zonodl._core.arrays import FloatArray, IntArray
 from zonodl._core.jit import kernel
 
-from ._compile_form import Program
+from ._program import Program
 
 
 def has_drifted(matrix: sparse.csr_array, reference: FloatArray) -> bool:

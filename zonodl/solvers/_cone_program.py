@@ -8,10 +8,12 @@ import scipy.sparse as sp
 
 from zonodl._core.arrays import FloatArray
 
-from ._scaling import MILD, Units, balance, largest_by
+from ._program import Program
+from ._scaling import MILD, Units, balance, largest_by, typical_units
 
 _ROUNDING = 1e-13  # a row or column with nothing larger is taken for rounding error, and is not magnified
-_NO_BOUND = 1e20  # Clarabel's infinity
+_TINY = 1e-9
+NO_BOUND = 1e20  # Clarabel's infinity
 
 
 @dataclass(frozen=True)
@@ -31,7 +33,7 @@ class Verdict:
 class ConeProgram:
     """Minimise ``x'Px / 2 + c'x`` with ``b - Ax`` in the cones."""
 
-    def __init__(self, data: dict[str, Any]) -> None:
+    def __init__(self, data: dict[str, Any], no_bound: float = NO_BOUND) -> None:
         dims = self.dims = data["dims"]
         self.c, self.A = data["c"], sp.csc_array(data["A"])
         self.P = sp.csc_array(data.get("P", (len(self.c), len(self.c))))
@@ -43,7 +45,7 @@ class ConeProgram:
         b = data["b"]
         largest = np.maximum(largest_by(self.A.indices, np.abs(self.A.data), len(b)), np.abs(b))
         self.kept = largest > _ROUNDING / 10 * min(1.0, np.abs(self.A.data).max(initial=0))
-        self.kept[self.inequalities] &= b[self.inequalities] < _NO_BOUND
+        self.kept[self.inequalities] &= b[self.inequalities] < no_bound
         self.kept[self.inequalities.stop :] = True
         self.b = np.where(self.kept, b, np.arange(len(b)) >= dims.zero)  # the others read 0 = 0 or 0 <= 1
         if not self.kept.all():
@@ -74,6 +76,14 @@ class ConeProgram:
         units = balance(cone[real], self.column[real], self.entries[real], (m, n))
         units = replace(units, rows=units.rows[self.cones])
         return self.given_units() if units.is_mild else units
+
+    def fitted_units(self) -> Units:
+        """Return units that take every entry at its word, however small."""
+        count = len(self.b)
+        A = sp.csr_array((self.entries, (self.cones[self.row], self.column)), shape=self.A.shape)
+        b = largest_by(self.cones, np.abs(self.b) * self.kept, count)
+        units = typical_units(Program(sp.csr_array(self.P), self.c, A, b, count))
+        return replace(units, rows=units.rows[self.cones])
 
     def lengths(self, units: Units) -> FloatArray:
         """Return the lengths that the data name: the distance to each wall, and to each free minimum."""
@@ -176,6 +186,17 @@ class ConeProgram:
         """Say whether x meets the constraints that a certificate of infeasibility combines, to eight digits."""
         terms = self.magnitudes @ np.abs(x) + np.abs(self.b)
         return bool(certificate @ (self.b - self.A @ x) >= -1e-8 * (np.abs(certificate) @ terms))
+
+    def blocks(self, x: FloatArray, z: FloatArray, ray: FloatArray) -> bool:
+        """Say whether the forces at a point cancel most of the objective's slope along a ray."""
+        return bool((self.c + self.P @ x + self.A.T @ z) @ ray > -abs(self.c @ ray) / 2)
+
+
+def has_tiny_data(data: dict[str, Any]) -> bool:
+    """Say whether most of the distinct coefficients are small enough for a solver to overlook."""
+    sizes = np.abs(data["A"].data)
+    is_tiny = (sizes > 0) & (sizes <= _TINY)
+    return bool(is_tiny.any()) and np.unique(sizes[is_tiny]).size > np.unique(sizes[sizes > _TINY]).size
 
 
 def _scale(matrix: Any, rows: Any, columns: FloatArray) -> Any:

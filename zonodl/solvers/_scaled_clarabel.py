@@ -14,7 +14,7 @@ from cvxpy.reductions.solvers.conic_solvers.clarabel_conif import CLARABEL
 
 from zonodl._core.arrays import FloatArray
 
-from ._cone_program import ConeProgram, Verdict
+from ._cone_program import NO_BOUND, ConeProgram, Verdict, has_tiny_data
 from ._scaling import MILD, Units
 from ._squares import Squares, are_alike
 
@@ -43,6 +43,7 @@ class _Answer:
     iterations: int = 0
     error: float = np.inf
     stalled: bool = False  # short of the tolerances, so another pass is unlikely to gain digits
+    ray: Any = None  # along which the objective is claimed to fall for ever
 
 
 class _Search:
@@ -67,15 +68,19 @@ class _Search:
         # A rough point outranks a claim that there is none, if it meets the constraints in that claim.
         if points := [each for each in answers if each.error < 1e-3 and self._refutes(each, answers)]:
             return min(points, key=lambda each: each.error)
+        answers = [each for each in answers if "Solved" not in each.status or self._blocks(each, answers)]
         order = ("PrimalInfeasible", "DualInfeasible", "AlmostSolved")
         return min(
             answers, key=lambda each: (order.index(each.status) if each.status in order else 3, each.error)
         )
 
     def _refutes(self, point: _Answer, others: list[_Answer]) -> bool:
-        """Say whether a point disproves every claim of infeasibility among the other answers."""
+        """Say whether a point disproves every claim of infeasibility or unboundedness among the others."""
         claims = (each.z for each in others if each.status == "PrimalInfeasible")
-        return all(self.program.refutes(point.x, claim) for claim in claims)
+        return all(self.program.refutes(point.x, claim) for claim in claims) and self._blocks(point, others)
+
+    def _blocks(self, point: _Answer, others: list[_Answer]) -> bool:
+        return all(self.program.blocks(point.x, point.z, each.ray) for each in others if each.ray is not None)
 
     def _starts(self) -> Iterator[tuple[Units, bool]]:
         """Yield balanced units at the likely lengths, and last the data as given, if that is different."""
@@ -144,7 +149,8 @@ class _Search:
                 break
         stalled = status == "AlmostSolved" and settings is not loose
         x, z = restore(np.array(result.x), np.array(result.z))
-        return _Answer("Solved" if stalled else status, x, z, program.objective(x), stalled=stalled)
+        ray = x - restore(np.zeros(len(x)), z)[0] if "DualInfeasible" in status else None
+        return _Answer("Solved" if stalled else status, x, z, program.objective(x), stalled=stalled, ray=ray)
 
     def _hit_limit(self, answer: _Answer) -> bool:
         return _LIMITS.get(answer.status) in self.options
@@ -168,6 +174,42 @@ def _second_opinion(old: _Answer, before: Verdict, new: _Answer, after: Verdict)
     return after.error * min(1.0, MILD * shrinkage)
 
 
+def _solve(data: dict[str, Any], verbose: bool, options: dict[str, Any]) -> _Answer:
+    """Search, and again while the squares in the constraints turn out to have other sizes than was thought."""
+    squares, answers = Squares(data), []
+    sizes = squares.likely_sizes()
+    for _ in range(_PASSES):
+        levelled, restore = squares.levelled(sizes)
+        with np.errstate(over="ignore", invalid="ignore"):  # a failed pass may hold any numbers
+            search = _Search(levelled, verbose, options)
+            answer = search.run()
+            x, z = restore(answer.x, answer.z)
+            found, violation = squares.measure(x) if "Solved" in answer.status else (1.0, 0.0)
+        is_level = are_alike(found, sizes)
+        if violation > 100 * search.goal and not is_level:
+            answer = replace(answer, status="AlmostSolved", error=violation)
+        answers.append(replace(answer, x=x, z=z, solve_time=search.seconds, iterations=search.iterations))
+        if is_level or answer.status in ("Solved", "PrimalInfeasible", *_LIMITS):
+            break
+        sizes = found * np.ones(len(sizes))
+    return replace(
+        min(answers, key=lambda each: each.error),
+        solve_time=sum(each.solve_time for each in answers),
+        iterations=sum(each.iterations for each in answers),
+    )
+
+
+def _solve_literally(data: dict[str, Any], verbose: bool, options: dict[str, Any]) -> _Answer:
+    """Solve without taking tiny coefficients for rounding error, or huge bounds for none."""
+    squares = Squares(data)
+    levelled, unlevel = squares.levelled(squares.likely_sizes(np.inf))
+    program = ConeProgram(levelled, no_bound=np.inf)
+    scaled, restore = program.restated(program.fitted_units(), damp=False)
+    answer = _solve(scaled, verbose, options)
+    x, z = unlevel(*restore(answer.x, answer.z))
+    return replace(answer, x=x, z=z, obj_val=answer.obj_val * scaled["cost"])
+
+
 class ScaledClarabel(CLARABEL):
     """Clarabel, with its answer measured on the given data and improved where it falls short.
 
@@ -187,24 +229,14 @@ class ScaledClarabel(CLARABEL):
     def solve_via_data(
         self, data: Any, warm_start: bool, verbose: bool, solver_opts: Any, solver_cache: Any = None
     ) -> _Answer:
-        squares, answers = Squares(data), []
-        sizes = squares.likely_sizes()
-        for _ in range(_PASSES):
-            levelled, restore = squares.levelled(sizes)
-            with np.errstate(over="ignore", invalid="ignore"):  # a failed pass may hold any numbers
-                search = _Search(levelled, verbose, solver_opts)
-                answer = search.run()
-                x, z = restore(answer.x, answer.z)
-                found, violation = squares.measure(x) if "Solved" in answer.status else (1.0, 0.0)
-            is_level = are_alike(found, sizes)
-            if violation > 100 * search.goal and not is_level:
-                answer = replace(answer, status="AlmostSolved", error=violation)
-            answers.append(replace(answer, x=x, z=z, solve_time=search.seconds, iterations=search.iterations))
-            if is_level or answer.status in ("Solved", "PrimalInfeasible", *_LIMITS):
-                break
-            sizes = found * np.ones(len(sizes))
-        return replace(
-            min(answers, key=lambda each: each.error),
-            solve_time=sum(each.solve_time for each in answers),
-            iterations=sum(each.iterations for each in answers),
-        )
+        answer, b = _solve(data, verbose, solver_opts), data["b"]
+        is_far, dims = b >= NO_BOUND, data["dims"]
+        is_far[: dims.zero] = is_far[dims.zero + dims.nonneg :] = False
+        is_solved = "Solved" in answer.status
+        overruns = is_solved and is_far.any() and (data["A"] @ answer.x > b)[is_far].any()
+        if overruns or has_tiny_data(data):
+            other = _solve_literally(data, verbose, solver_opts)
+            gain = answer.obj_val - other.obj_val if is_solved else np.inf
+            if overruns or (other.status == "Solved" and gain > 1e-6 * abs(other.obj_val)):
+                return other
+        return answer

@@ -15,10 +15,12 @@ import numpy as np
 from cvxpy.reductions.solution import Solution, failure_solution
 from cvxpy.reductions.solvers.conic_solvers.conic_solver import ConicSolver
 from cvxpy.reductions.solvers.conic_solvers.scip_conif import SCIP
+from cvxpy.reductions.solvers.utilities import stack_vals
 
 from zonodl._core.arrays import FloatArray
 
 from ._cone_program import ConeProgram
+from ._integer_backends import BACKENDS, Run
 from ._scaled_clarabel import ScaledClarabel
 from ._scaling import MILD, Units, largest_by
 from ._squares import Squares
@@ -34,8 +36,12 @@ class _Search:
         self.data, self.program, self.solver, self.options = data, ConeProgram(data), solver, options
         self.whole = np.zeros(len(self.program.c), dtype=bool)
         self.whole[data["boolean"] + data["integer"]] = True
-        self.seconds = 0.0
-        self.stats: Any = None
+        self.guess = data["guess"]
+        self.runs: list[Run] = []
+
+    @property
+    def seconds(self) -> float:
+        return sum(run.seconds for run in self.runs)
 
     def run(self) -> tuple[str, FloatArray | None]:
         *earlier, last = self._starts()
@@ -106,13 +112,13 @@ class _Search:
             shrinkage = min(1.0, size, value**0.5 if program.P.nnz else value)
             length, cost = units.length * max(shrinkage, 1e-4), cost * min(1.0, max(value, 1e-8))
             units = replace(units, length=length, cost=cost, origin=np.where(free, x, 0))
+            self.guess, coarse = x, x
             try:
-                finer_status, finer, cost = self._solve(units)
+                status, x, cost = self._solve(units)
             except cp.SolverError:
-                finer = None
-            if finer is None:
-                return cp.OPTIMAL_INACCURATE, x
-            status, x = finer_status, finer
+                status = cp.SOLVER_ERROR
+            if status != cp.OPTIMAL:
+                return cp.OPTIMAL_INACCURATE, coarse
         return status, x
 
     def _solve(self, units: Units) -> tuple[str, FloatArray | None, float]:
@@ -129,22 +135,27 @@ class _Search:
             columns=np.where(self.whole, 1 / units.length, units.columns),
         )
         data, restore = program.restated(units, damp=False)
-        problem, variable = _as_problem(self.data | data)
-        problem.solve(solver=self.solver, **deepcopy(self.options))  # some interfaces edit their options
-        self.stats = problem.solver_stats
-        self.seconds += self.stats.solve_time
-        if variable.value is None:
-            return problem.status, None, data["cost"]
-        found = restore(variable.value, np.zeros(m))[0]
-        return problem.status, self._rounded(found, replace(units, cost=data["cost"])), data["cost"]
+        if not units.cost and data["cost"] > 1:  # a penalty's weight must not shrink the other costs
+            gain = min(data["cost"], MILD / max(1.0, np.abs(data["P"].data).max(initial=0)))
+            data |= {"c": gain * data["c"], "P": gain * data["P"], "cost": data["cost"] / gain}
+        guess = np.where(self.whole, self.guess, np.nan)
+        self.runs.append(
+            run := BACKENDS[self.solver](self.data | data, deepcopy(self.options), guess, self.seconds)
+        )
+        if run.x is None:
+            return run.status, None, data["cost"]
+        found = restore(run.x, np.zeros(m))[0]
+        return run.status, self._rounded(found, replace(units, cost=data["cost"])), data["cost"]
 
     def _rounded(self, found: FloatArray, units: Units) -> FloatArray:
         """Make the integers whole, and solve for the rest again if that breaks a row or if there are cones."""
         program, x = self.program, np.where(self.whole, found.round(), found)
         excess = program.A @ x - program.b
         excess[: program.dims.zero] = np.abs(excess[: program.dims.zero])
-        excess[program.inequalities.stop :] = np.inf
-        is_broken = (np.minimum(np.abs(program.A @ (x - found)), excess) * units.row_factors > 1e-6).any()
+        moved, stop = np.abs(program.A @ (x - found)), program.inequalities.stop
+        excess[stop:] = moved[stop:]
+        # The solver's own tolerance is forgiven, unless a large right-hand side has magnified it.
+        is_broken = (np.minimum(excess, np.maximum(moved, excess / 100)) * units.row_factors > 1e-6).any()
         if (is_broken or program.P.nnz or program.dims.soc) and not self.whole.all():
             polished = ScaledClarabel().solve_via_data(self._fixed(x), False, False, {})
             if polished.status == "Solved":
@@ -161,31 +172,6 @@ class _Search:
     def _size(self, x: FloatArray) -> float:
         """Return the size of the objective's terms at a point."""
         return float(np.abs(self.program.c) @ np.abs(x) + x @ (self.program.P @ x))
-
-
-def _as_problem(data: dict[str, Any]) -> tuple[cp.Problem, cp.Variable]:
-    """Pose cone data as a CVXPY problem again, which lets CVXPY put the quadratic term in a cone."""
-    attributes: dict[str, Any] = {kind: (data[kind],) for kind in ("boolean", "integer") if data[kind]}
-    x, dims = cp.Variable(len(data["c"]), **attributes), data["dims"]
-    A, b, P = data["A"].tocsr(), data["b"], data["P"]
-    rows, starts = np.arange(len(b)), dims.zero + dims.nonneg + np.cumsum([0, *dims.soc])
-
-    def slack(chosen: Any) -> Any:
-        return b[chosen] - A[chosen] @ x
-
-    constraints = [slack(rows[: dims.zero]) == 0] if dims.zero else []
-    constraints += [slack(rows[dims.zero : starts[0]]) >= 0] if dims.nonneg else []
-    for size in set(dims.soc):
-        heads = starts[:-1][np.diff(starts) == size]
-        tails = slack((heads[:, None] + np.arange(1, size)).ravel())
-        constraints.append(cp.SOC(slack(heads), tails.reshape((size - 1, len(heads)), order="F")))
-    cost = data["c"] @ x
-    if (curved := np.flatnonzero(P.diagonal())).size:
-        if P.count_nonzero() == curved.size:
-            cost += cp.sum_squares(cp.multiply(np.sqrt(P.diagonal()[curved] / 2), x[curved]))
-        else:
-            cost += cp.quad_form(x[curved], P[curved][:, curved].toarray() / 2, assume_PSD=True)
-    return cp.Problem(cp.Minimize(cost), constraints), x
 
 
 class ScaledInteger(ConicSolver):
@@ -214,19 +200,20 @@ class ScaledInteger(ConicSolver):
         data, inverse = ConicSolver.apply(self, problem)
         data["boolean"] = [int(index[0]) for index in problem.x.boolean_idx]
         data["integer"] = [int(index[0]) for index in problem.x.integer_idx]
+        data["guess"] = stack_vals(problem.variables, np.nan)
         return data, inverse
 
     def solve_via_data(
         self, data: Any, warm_start: bool, verbose: bool, solver_opts: Any, solver_cache: Any = None
     ) -> Solution:
-        squares = Squares(data)
+        squares = Squares(data if warm_start else data | {"guess": np.nan})
         levelled, restore = squares.levelled(squares.likely_sizes())
         search = _Search(levelled, self.solver, {"verbose": verbose} | solver_opts)
         status, x = search.run()
         stats = {
             cp.settings.SOLVE_TIME: search.seconds,
-            cp.settings.NUM_ITERS: search.stats.num_iters,
-            cp.settings.EXTRA_STATS: search.stats.extra_stats,
+            cp.settings.NUM_ITERS: sum(run.iterations for run in search.runs),
+            cp.settings.EXTRA_STATS: search.runs[-1].details,
         }
         if x is None:
             return failure_solution(status, stats)

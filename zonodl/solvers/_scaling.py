@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 from scipy import sparse
@@ -11,8 +10,7 @@ from scipy.sparse.linalg import splu
 
 from zonodl._core.arrays import FloatArray, IntArray
 
-if TYPE_CHECKING:
-    from ._compile_form import Program
+from ._program import Program
 
 MILD = 1e3  # scale factors within this ratio are left to the solver
 

@@ -32,19 +32,25 @@ class Squares:
             chosen = (signs != 0) & (u > 0)
             self.heads, self.signs, self.u = heads[chosen], signs[chosen], u[chosen]
 
-    def likely_sizes(self) -> FloatArray:
-        """Guess the sizes from the distances to the walls: one, unless they are all small or all large."""
+    def likely_sizes(self, guess: float = 1.0) -> FloatArray:
+        """Return the guess, brought within the range of the distances to the walls."""
         if not self.heads.size:
             return np.ones(0)
         A, is_wall = sparse.coo_array(abs(self.A)), np.ones(len(self.b), dtype=bool)
         is_wall[self.heads] = is_wall[self.heads + 1] = False
         with np.errstate(divide="ignore", invalid="ignore"):
             lengths = np.abs(self.b) / largest_by(A.row, A.data, len(self.b))
-        holds_square = A @ abs(self.A[self.heads]).sum(axis=0) > 0
-        lengths = np.where(holds_square, np.sqrt(lengths), lengths)[is_wall]
-        lengths = lengths[np.isfinite(lengths) & (lengths > 1e-100)]
-        size = np.clip(1, lengths.min(), lengths.max()) if lengths.size else 1.0
-        return np.full(len(self.heads), 1.0 if are_alike(size, 1.0) else size)
+        is_square = abs(self.A[self.heads]).sum(axis=0) > 0
+        lengths = np.where(A @ is_square > 0, np.sqrt(lengths), lengths)
+        is_wall &= np.isfinite(lengths) & (lengths > 1e-100)
+        if not is_wall.any():
+            return np.ones(len(self.heads))
+        sizes = np.full(len(self.heads), np.clip(guess, lengths[is_wall].min(), lengths[is_wall].max()))
+        # A wall that holds nothing but squares caps them.
+        caps = np.flatnonzero(is_wall & (A @ ~is_square == 0))
+        pairs = sparse.coo_array(abs(self.A[self.heads]) @ abs(self.A[caps]).T)
+        np.minimum.at(sizes, pairs.row, lengths[caps][pairs.col])
+        return np.where(np.abs(np.log(sizes)) < np.log(_LEVEL), 1.0, sizes)
 
     def measure(self, x: FloatArray) -> tuple[FloatArray, float]:
         """Return the sizes at a point, and the largest violation relative to the terms of w."""
@@ -79,6 +85,12 @@ class Squares:
         units = largest_by(v.col, sizes[v.row], v.shape[1])
         units[[*self.data.get("boolean", ()), *self.data.get("integer", ())]] = 1
         scale = sparse.diags_array(np.where(units > 0, units, 1))
+        # A bound on them keeps its height, so that it passes neither for rounding error nor for infinity.
+        A, linear = sparse.coo_array(abs(self.A[: self.starts[0]])), np.ones(m)
+        before, after = (
+            largest_by(A.row, A.data * each[A.col], m) for each in (np.ones(len(units)), scale.diagonal())
+        )
+        back = sparse.diags_array(np.divide(before, after, out=linear, where=after > 0)) @ back
         data = {"A": back @ (turn @ self.A) @ scale, "b": back @ (turn @ self.b), "c": scale @ self.data["c"]}
         if "P" in self.data:
             data["P"] = scale @ self.data["P"] @ scale
