@@ -93,3 +93,9 @@ def test_many_axes_agree_with_highs(m, distance):
     assert oracle.is_bounded == (m > 70)
     np.testing.assert_allclose(oracle.maximize(D)[0] - D @ shift, [highs_value(d, A, b) for d in D])
     assert oracle.needed_rows().tolist() == [True] * m + [False] * 3
+
+
+def test_a_long_screening_keeps_the_facets():
+    A = np.random.default_rng(0).uniform(-1, 1, (12_000, 3)) / 3.1  # no such row reaches the unit cube
+    needed = LinearOracle(np.vstack([A, np.eye(3), -np.eye(3)]), np.ones(12_006)).needed_rows()
+    assert np.flatnonzero(needed).tolist() == list(range(12_000, 12_006))

@@ -185,3 +185,20 @@ def test_to_constrained_keeps_the_set():
         assert region.to_constrained() == region
     with pytest.raises(ValueError, match="unbounded"):
         zd.Polytope([[1, 0]], [1]).to_constrained()
+
+
+def test_product_and_preimage_need_no_facets_where_those_are_too_many():
+    rng = np.random.default_rng(0)
+    G, points, M, d = (rng.normal(size=shape) for shape in [(10, 100), (60, 30), (30, 30), 30])
+    both = zd.Zonotope(np.zeros(10), G).cartesian_product(SQUARE.to_polytope())
+    assert both.support(d[:12]) == pytest.approx(np.abs(d[:10] @ G).sum() + np.abs(d[10:12]).sum())
+    back = zd.Polytope.from_vertices(points).preimage(M, d)
+    assert back.support(d) == pytest.approx((d @ np.linalg.solve(M, (points - d).T)).max())
+
+
+def test_eroded_union_of_cubes_is_where_a_small_cube_fits():
+    rng = np.random.default_rng(0)
+    cubes = zd.Union([zd.Box(corner, corner + 1) for corner in rng.integers(0, 3, (14, 3))])
+    points, small = rng.uniform(0, 3, (500, 3)), zd.Box(np.full(3, -0.2), 0.2)
+    fits = np.all([cubes.contains(points + corner) for corner in small.vertices()], axis=0)
+    np.testing.assert_array_equal((cubes - small).contains(points), fits)

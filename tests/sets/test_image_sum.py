@@ -94,3 +94,41 @@ def test_union_of_sums_survives_a_file(tmp_path, suffix):
 def test_preimage_of_a_curved_sum_under_an_invertible_map():
     rounded = zd.Box([-1, -1], [1, 1]) + zd.Ellipsoid([0, 0], np.eye(2))
     np.testing.assert_allclose(rounded.preimage(np.diag([2, 4]), [1, 0]).support(np.eye(2)), [0.5, 0.5])
+
+
+@pytest.mark.parametrize(("radius", "distance"), [(0.005, 0), (0.1, 0), (0.005, 1e6)])
+def test_boundary_of_a_rounded_box_counts_as_inside(radius, distance):
+    half, points = np.array([2, 1, 0, 1]), 1.5 * np.random.default_rng(0).normal(size=(30, 4))
+    total = (zd.Box(-half, half) + np.full(4, distance)) + zd.Ellipsoid(np.zeros(4), radius**2 * np.eye(4))
+    feet = points.clip(-half, half)
+    spokes = radius * (points - feet) / np.linalg.norm(points - feet, axis=1, keepdims=True)
+    back = total - np.full(4, distance)
+    assert back.contains(feet + spokes).all()
+    assert not back.contains(feet + 1.0001 * spokes).any()
+
+
+@pytest.mark.parametrize("n", [2, 7])
+def test_an_ellipsoid_on_both_sides_of_an_inclusion_cancels(n, tmp_path):
+    rng = np.random.default_rng(n)
+    box, E = zd.Box(np.zeros(n), 1), zd.Ellipsoid.from_factor(rng.normal(size=n), rng.normal(size=(n, n)))
+    zd.save(box + E, tmp_path / "sum.json")
+    assert zd.load(tmp_path / "sum.json") == E + box
+    assert E <= box + E <= 1.001 * box + E
+    witness = (1.001 * box + E).point_outside(box + E)
+    assert witness in 1.001 * box + E
+    assert witness not in box + E
+
+
+def test_a_sum_whose_ellipsoid_is_mapped_to_a_segment_is_a_polytope():
+    rounded = zd.Box([-1, -1], [1, 1]) + zd.Ellipsoid([1, 0], np.eye(2))
+    np.testing.assert_allclose(rounded.project(0).vertices(), [[-1], [3]])
+    diagonal = np.array([[1, 0], [1, 0]]) @ rounded
+    np.testing.assert_allclose((diagonal & zd.Box([0, 0], [9, 9])).vertices(), [[0, 0], [3, 3]], atol=1e-9)
+
+
+def test_a_curved_sum_in_many_dimensions_fits_a_ball_but_is_too_sparse_to_sample():
+    ball = zd.Ellipsoid(np.zeros(20), np.eye(20))
+    total = ball + zd.Box(np.zeros(20), 0.01)
+    assert total <= 20 * ball
+    with pytest.raises(zd.LimitError, match="curved sum"):
+        total.sample(1, seed=0)

@@ -265,3 +265,47 @@ def test_sharp_corner_of_a_distant_polytope_survives_a_round_trip():
     P = zd.Polytope(A, A @ shift - hull.equations[:, -1])
     assert zd.Polytope.from_vertices(P.vertices()) == P
     assert not P + 1e-6 * A[0] <= P
+
+
+def squeezed(rows, seed, copies=1):
+    """Return integer rows ``[A b]`` as a polytope in squeezed coordinates, and the map that undoes them."""
+    rows = np.array(rows)
+    inverse = np.kron(np.eye(copies), squeeze(seed, (rows.shape[1] - 1) // copies)[1])
+    scales = 10 ** np.random.default_rng(seed).uniform(-3, 3, len(rows))
+    return zd.Polytope(rows[:, :-1] * scales[:, None] @ inverse, rows[:, -1] * scales), inverse
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_squeezed_rows_that_leave_one_point(seed):
+    box = np.column_stack([np.vstack([np.eye(4), -np.eye(4)]), [2, 1, 2, 1, 2, 1, 1, 0]])
+    P, inverse = squeezed([*box, [0, 0, -1, 2, -1], [-1, 1, -2, -1, 1], [1, -1, 2, 1, -1]], seed)
+    assert P.affine_dim() == 0
+    np.testing.assert_allclose(P.vertices() @ inverse.T, [[-2, 1, 1, 0]], atol=1e-6)
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_squeezed_flat_cone_has_no_width_across_its_hull(seed):
+    pinned = np.array([[-2, -2], [1, 0], [1, 2], [2, -2], [-2, 1]])  # these leave only x = y
+    rows = np.column_stack([pinned, -pinned, np.zeros(5)])
+    P, inverse = squeezed([*rows, [0, 0, -2, -2, 1], [0, 0, 2, 1, 0], [0, 0, 2, -1, 0]], seed, 2)
+    np.testing.assert_allclose(P.support(-rows[:, :-1] @ inverse), 0, atol=1e-5)
+
+
+@pytest.mark.parametrize("seed", range(15))
+def test_flat_set_survives_a_map_that_undoes_its_squeeze(seed):
+    P, inverse = squeezed([[2, 0, -2, -1], [-2, 0, 2, 1], [1, 1, 2, 3], [-2, 2, -1, 0]], seed)
+    for plain in (inverse @ P, P.preimage(squeeze(seed, 3)[0])):
+        assert plain.affine_dim() == 2
+        near = plain & zd.Box(np.full(3, -9), 9)
+        np.testing.assert_allclose(near.support([[1, 0, -1], [-1, 0, 1]]), [-0.5, 0.5], atol=1e-6)
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_distant_zonotopes_that_touch_have_a_common_point(seed):
+    rng = np.random.default_rng(seed)
+    G, normal, shift = rng.normal(size=(3, 4)) / 10, rng.normal(size=3), 1e7 * rng.normal(size=3)
+    corner, plane = G @ np.sign(normal @ G), np.linalg.svd(normal[None])[2][1:].T
+    Z = zd.Zonotope(shift - corner, G)
+    np.testing.assert_allclose(Z.preimage(plane, shift + plane @ [1, 1]).support(np.eye(2)), -1, atol=1e-3)
+    np.testing.assert_allclose((Z & Z + 2 * corner).support(np.eye(3)) - shift, 0, atol=1e-3)
+    assert Z.preimage(plane, shift + 1e-5 * normal).is_empty()

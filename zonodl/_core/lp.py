@@ -81,16 +81,16 @@ class LinearOracle:
         local = self.rounded
         if local is None:
             return np.full(len(directions), -np.inf), np.full(directions.shape, np.nan)
-        bounded = self.is_bounded
+        bounded, noise = self.is_bounded, max(10 * FLATNESS, local.turn)
         slopes = directions @ local.basis
         if not bounded:  # a direction across a flat set leaves only rounding error, which must not find a ray
-            slopes[~clean_product(directions, local.basis, 10 * FLATNESS).any(axis=1)] = 0.0
+            slopes[~clean_product(directions, local.basis, noise).any(axis=1)] = 0.0
         steps, unbounded = lp_solve.maximize(local.At, local.offsets, slopes, local.resolution)
         points = steps @ local.basis.T
         if bounded:
             return directions @ local.origin + np.einsum("ij,ij->i", slopes, steps), points + local.origin
         points[~unbounded] += local.origin
-        along = clean_product(directions, local.lines, 10 * FLATNESS)
+        along = clean_product(directions, local.lines, noise)
         sliding = along.any(axis=1)
         points[sliding] = along[sliding] @ local.lines.T
         # An axis that no row bounds is found by its sign alone, however small it is beside the others.

@@ -82,8 +82,9 @@ def find_interior(
         norms = row_norms(local)
         distances, blur = slack / norms, errors / norms
         cap = max(float(np.abs(distances).mean()), 1e6 * float(blur.min())) or 1.0
+        lean = lean_angle(A, basis, norms)
         y, depth, multipliers = _deep_point(
-            local / norms[:, None], distances - 2 * blur, cap, lean_angle(A, basis, norms), float(blur.max())
+            local / norms[:, None], distances - 2 * blur, cap, lean, float(blur.max())
         )
         x = x + basis @ y
         conflict = multipliers > max(1e-9, parallel_angle(A, b, x)) * multipliers.max()
@@ -102,4 +103,5 @@ def find_interior(
         elif doubt <= weights @ blur or depth < -1e3 * doubt:
             break
     # A small multiplier may be rounding error. If it is not, a later round finds its row again.
-    return x, conflict & (multipliers > 1e-3 * multipliers.max())
+    faint = max(1e3 * lean, 1e3 * parallel_angle(A, b, x), 1e-6)
+    return x, conflict & (multipliers > faint * multipliers.max())

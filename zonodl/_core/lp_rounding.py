@@ -9,7 +9,7 @@ import numpy as np
 from zonodl._core.arrays import BoolArray, FloatArray, IntArray
 from zonodl._core.errors import SolverError
 from zonodl._core.lp_interior import find_interior, lean_angle, parallel_angle, rounding_errors, slack_blur
-from zonodl._core.lp_scaling import ROUNDING, clean_product, column_scales, restrict, row_norms
+from zonodl._core.lp_scaling import FLATNESS, ROUNDING, clean_product, column_scales, restrict, row_norms
 from zonodl._core.lp_simplex import RESOLUTION
 from zonodl._core.lp_solve import axis_extremes, deepest_point, maximize
 
@@ -37,6 +37,7 @@ class Rounded:
     spokes: FloatArray  # a few points of the bounded part, in the original space, less their mean
     resolution: float  # local slopes below this are rounding error
     drift: FloatArray  # how far rounding in the equalities may have moved the origin
+    turn: float = 0.0  # and by what angle it may have turned the affine hull
 
     @property
     def is_bounded(self) -> bool:
@@ -245,13 +246,13 @@ def _round_about_center(A: FloatArray, b: FloatArray) -> Rounded | None:
     return _round_at_once(A, b, center.point) if 1e-9 * cap < center.depth < cap else None
 
 
-def _split_lines(A: FloatArray, basis: FloatArray) -> tuple[FloatArray, FloatArray]:
-    """Split a basis into a part that the rows see and the lines along which they are all constant."""
+def _split_lines(A: FloatArray, basis: FloatArray, tilt: float) -> tuple[FloatArray, FloatArray]:
+    """Split a basis, which is off by ``tilt``, into a part that the rows see and lines that they do not."""
     local = A @ basis
     sigma = np.linalg.svd(local / row_norms(local)[:, None], compute_uv=False)
     if len(sigma) == basis.shape[1] and sigma[-1] > 1e-9 * sigma[0]:
         return basis, basis[:, :0]
-    _, lines, seen = restrict(A, np.zeros(len(A)), basis)
+    _, lines, seen = restrict(A, np.zeros(len(A)), basis, max(tilt, 10 * FLATNESS))
     return seen, lines
 
 
@@ -309,7 +310,7 @@ def _round_in_units(A: FloatArray, b: FloatArray, x: FloatArray, scales: FloatAr
     The set is empty if the point where this ends breaks a row by more than rounding error.
     """
     (m, n), span = A.shape, np.diag(scales)
-    tilt, extent, needle = 0.0, np.zeros(n), None
+    tilt, turn, extent, needle = 0.0, 0.0, np.zeros(n), None
     active, tight = np.count_nonzero(A, axis=1) > 0, np.zeros(m, bool)
     for _ in range(2 * n + 4):
         rows = np.flatnonzero(active)
@@ -331,7 +332,7 @@ def _round_in_units(A: FloatArray, b: FloatArray, x: FloatArray, scales: FloatAr
                 0 * x,
             )
             break
-        basis, lines = _split_lines(A[rows], span)
+        basis, lines = _split_lines(A[rows], span, turn)
         x, conflict = find_interior(A[rows], b[rows], x, basis, extent)
         if not conflict.any():
             slack = (b - A @ x)[rows]
@@ -340,6 +341,9 @@ def _round_in_units(A: FloatArray, b: FloatArray, x: FloatArray, scales: FloatAr
             found, seen = _round(A, b, x, basis, lines, rows, tight)
             x = found.origin
             conflict = found.offsets * found.norms <= rounding_errors(A[rows], b[rows], x, seen)
+            if tight.any() and not conflict.any():
+                blur = _inherited_blur(A * scales, rounding_errors(A, b, x, 0 * x), found)
+                conflict = blur >= max(1, blur.max() / 2)
             if not conflict.any():
                 break
             nearby = np.minimum(seen, 1e6 * np.abs(x).max(initial=1.0))
@@ -351,19 +355,28 @@ def _round_in_units(A: FloatArray, b: FloatArray, x: FloatArray, scales: FloatAr
             if not extent.any():  # the set reaches farther than was assumed, so its rows are less exact
                 extent = seen
                 continue
-        equalities = rows[conflict]
+        equalities, first = rows[conflict], not tight.any()
         active[equalities], tight[equalities] = False, True
         tilt = max(tilt, parallel_angle(A, b, x))
         shift, span, _ = restrict(A[equalities], (b - A @ x)[equalities], span, tilt)
         x = x + shift
-        tilt = max(tilt, _null_space_error(A[tight] * scales, n - span.shape[1]))
+        if first and needle is None and _clearly_breaks(A[tight] * scales, b[tight], x / scales):
+            return None  # far enough along the span, rounding error would hide the gap
+        turn = _null_space_error(A[tight] * scales, n - span.shape[1])
+        tilt = max(tilt, turn)
         active &= clean_product(A, span, tilt).any(axis=1)
     else:
         raise SolverError("The affine hull of this polytope could not be determined.")
     if active.all():
         return found
+    found = replace(found, turn=turn)
     # A needle may be too long to count as solid and too wide to count as flat. It is not empty for that.
     return _settle(A, b, found) or (needle and _settle(A, b, needle))
+
+
+def _clearly_breaks(A: FloatArray, b: FloatArray, x: FloatArray) -> bool:
+    norms = row_norms(A)
+    return bool(((A @ x - b) / norms).max() > 1e6 * ROUNDING * (np.abs(x).max() + np.abs(b / norms).max()))
 
 
 def _truncated_inverse(A: FloatArray, rank: int) -> FloatArray:
@@ -371,6 +384,16 @@ def _truncated_inverse(A: FloatArray, rank: int) -> FloatArray:
     rank = min(rank, int((sigma > ROUNDING * sigma[0]).sum()))
     inverse: FloatArray = (right[:rank].T / sigma[:rank]) @ left[:, :rank].T
     return inverse
+
+
+def _inherited_blur(A: FloatArray, errors: FloatArray, found: Rounded) -> FloatArray:
+    """Return the share of each slack that the equalities' errors may take, wherever the origin is moved."""
+    norms, rank = row_norms(A[found.tight]), A.shape[1] - found.basis.shape[1] - found.lines.shape[1]
+    moves = _truncated_inverse(A[found.tight] / norms[:, None], rank) * errors[found.tight] / norms
+    shares = A[found.rows] @ moves / (found.offsets * found.norms)[:, None]
+    undone = np.linalg.qr((found.At / found.offsets).T)[0]
+    blur: FloatArray = np.abs(shares - undone @ (undone.T @ shares)).sum(axis=1)
+    return blur
 
 
 def _settle(A: FloatArray, b: FloatArray, found: Rounded) -> Rounded | None:

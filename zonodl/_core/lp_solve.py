@@ -1,9 +1,12 @@
 """Linear programs that are already well scaled: our simplex kernel first, and HiGHS for what fails its check."""
 
-from functools import cache, lru_cache
+from collections.abc import Callable
+from concurrent.futures import Future, wait
+from functools import cache, lru_cache, partial
 from pathlib import Path
+from threading import Thread
 from types import FunctionType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -11,9 +14,12 @@ from zonodl._core import lp_simplex as simplex
 from zonodl._core.arrays import BoolArray, FloatArray, IntArray
 from zonodl._core.errors import SolverError
 from zonodl._core.lp_scaling import row_norms
+from zonodl._core.progress import progress_bar
 
+Result = TypeVar("Result")
 _PIVOTING_ROWS = 400  # past this, Qhull finds vertices faster
 _LABELS = np.random.default_rng(0).integers(1, 2**57, _PIVOTING_ROWS)
+_LONG_SCREEN = 30_000  # entries of a matrix whose rows may take a second to screen
 _TINY = 200  # entries of the largest matrix that may be interpreted
 _INTERPRETED_WORK = 40_000  # programs times entries, for each kernel: about 0.3 s
 _INTERPRETED_CALLS = 20  # more are a sign of a loop, which is worth compiling for
@@ -39,7 +45,8 @@ class _Kernel:
 
 
 def _is_cached(name: str) -> bool:
-    folder = getattr(simplex, name).stats.cache_path
+    stats = getattr(getattr(simplex, name), "stats", None)  # NUMBA_DISABLE_JIT leaves a plain function
+    folder = stats and stats.cache_path
     return folder is not None and any(Path(folder).glob(f"lp_simplex.{name}-*.nbi"))
 
 
@@ -54,6 +61,23 @@ def _interpreted() -> dict[str, Any]:
 
 
 _maximize, _screen_rows, _walk_edges = map(_Kernel, ("maximize", "screen_rows", "walk_edges"))
+
+
+def run_aside(work: Callable[[], Result], description: str) -> Result:
+    """Wait for long compiled work in another thread, as it shows no progress and is deaf to Ctrl-C."""
+    result: Future[Result] = Future()
+
+    def run() -> None:
+        try:
+            result.set_result(work())
+        except Exception as error:
+            result.set_exception(error)
+
+    Thread(target=run, daemon=True).start()
+    with progress_bar(None, description) as bar:
+        while not wait([result], timeout=1).done:
+            bar.update()
+    return result.result()
 
 
 class DeepestPoint(NamedTuple):
@@ -179,7 +203,12 @@ def needed_rows(
     """Mark a smallest set of rows that implies the others to within their tolerances, for ``b > 0``."""
     n, m = At.shape
     verdicts = np.empty(m, np.int64)
-    _screen_rows(m, At, b, tolerances, skip, resolution, verdicts, np.empty((n + 1, m)), *_workspace(n, m))
+    scratch = np.empty((n + 1, m)), *_workspace(n, m)
+    screen = partial(_screen_rows, m, At, b, tolerances, skip, resolution, verdicts, *scratch)
+    if At.size > _LONG_SCREEN:
+        run_aside(screen, "Dropping redundant rows")
+    else:
+        screen()
     needed: BoolArray = verdicts != simplex.REDUNDANT
     for i in np.flatnonzero(verdicts == simplex.UNSURE):
         relaxed = b + (np.arange(m) == i) * (b[i] + 2 * tolerances[i])

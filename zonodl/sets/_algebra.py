@@ -145,8 +145,10 @@ def _polytope_sum(S: ConvexSet, T: ConvexSet) -> Polytope:
             Polytope.from_vertices((hulls[0][:, None] + hulls[1]).reshape(-1, S.dim)).vertices()
         )
     if S.dim >= WORTHWHILE_DIM and not hulls and not _are_squeezed(S, T):
+        # Past five dimensions, tracing a sum this large takes minutes.
+        budget = WORTHWHILE_COMBINATIONS * (10 if S.dim > WORTHWHILE_DIM else 1)
         with suppress(LimitError):
-            if _is_sum(total := _sum_by_elimination(S, T, WORTHWHILE_COMBINATIONS), S, T):
+            if _is_sum(total := _sum_by_elimination(S, T, budget), S, T):
                 return total
     points = _hull.trace_hull(lambda D: S._maximize(D)[1] + T._maximize(D)[1], S._noise + T._noise)
     return Polytope.from_vertices(points)
@@ -167,7 +169,7 @@ def pontryagin_difference(S: BaseSet, T: BaseSet) -> BaseSet:
         return everything if isinstance(S, Box) else everything.to_polytope()
     if not isinstance(S, ConvexSet):
         return _erode_union(S, T)
-    if isinstance(S, Ellipsoid) and (point := _only_point(T)) is not None:
+    if isinstance(S, Ellipsoid | ImageSum) and (point := _only_point(T)) is not None:
         return S._translate(-point)
     if S.is_empty():
         return S if isinstance(S, Box) else Polytope.empty(S.dim)
@@ -203,12 +205,7 @@ def intersection(S: BaseSet, T: BaseSet) -> BaseSet:
         return Box(np.maximum(S.lower, T.lower), np.minimum(S.upper, T.upper))
     generated = Zonotope | ConstrainedZonotope | ImageSum
     if isinstance(S, generated) and isinstance(T, generated):
-        first, second = S.to_constrained(), T.to_constrained()
-        joined = first._with_equations(np.eye(S.dim), second.center, -second.generators)
-        own = np.pad(second.A, ((0, 0), (first.n_generators, 0)))
-        return ConstrainedZonotope(
-            joined.center, joined.generators, np.vstack([joined.A, own]), np.append(joined.b, second.b)
-        )
+        return S.to_constrained()._meet(T.to_constrained())
     for one, other in ((S, T), (T, S)):
         if isinstance(one, generated):
             rows = other.to_polytope()
@@ -219,7 +216,7 @@ def intersection(S: BaseSet, T: BaseSet) -> BaseSet:
 
 def cartesian_product(S: BaseSet, T: BaseSet) -> BaseSet:
     if not (isinstance(S, ConvexSet) and isinstance(T, ConvexSet)):
-        return _pairwise(cartesian_product, product(occupied(S), occupied(T)), S.dim + T.dim)
+        return Union(starmap(cartesian_product, product(occupied(S), occupied(T))), dim=S.dim + T.dim)
     if isinstance(S, Box) and isinstance(T, Box):
         return Box(np.append(S.lower, T.lower), np.append(S.upper, T.upper))
     first, second = _as_zonotope(S), _as_zonotope(T)
@@ -228,16 +225,22 @@ def cartesian_product(S: BaseSet, T: BaseSet) -> BaseSet:
             np.append(first.center, second.center), _diagonal(first.generators, second.generators)
         )
     if (S.is_curved or T.is_curved) and S.is_bounded() and T.is_bounded():
-        axes = np.eye(S.dim + T.dim)
-        return minkowski_sum(S._map(axes[:, : S.dim]), T._map(axes[:, S.dim :]))
-    if {ConstrainedZonotope, ImageSum} & {type(S), type(T)} and S.is_bounded() and T.is_bounded():
-        Y, Z = S.to_constrained(), T.to_constrained()
-        generators = _diagonal(Y.generators, Z.generators)
-        return ConstrainedZonotope(
-            np.append(Y.center, Z.center), generators, _diagonal(Y.A, Z.A), np.append(Y.b, Z.b)
-        )
-    P, Q = S.to_polytope(), T.to_polytope()
-    return Polytope(_diagonal(P.A, Q.A), np.concatenate([P.b, Q.b]))
+        if S.is_empty() or T.is_empty():
+            return Polytope.empty(S.dim + T.dim)
+        axes = np.split(np.eye(S.dim + T.dim)[None], [S.dim], axis=2)
+        return ImageSum(np.zeros(S.dim + T.dim), zip(axes, (S, T), strict=True))
+    if not ({ConstrainedZonotope, ImageSum} & {type(S), type(T)} and S.is_bounded() and T.is_bounded()):
+        try:
+            P, Q = S.to_polytope(), T.to_polytope()
+            return Polytope(_diagonal(P.A, Q.A), np.concatenate([P.b, Q.b]))
+        except LimitError:
+            if not (S.is_bounded() and T.is_bounded()):
+                raise
+    Y, Z = S.to_constrained(), T.to_constrained()
+    generators = _diagonal(Y.generators, Z.generators)
+    return ConstrainedZonotope(
+        np.append(Y.center, Z.center), generators, _diagonal(Y.A, Z.A), np.append(Y.b, Z.b)
+    )
 
 
 def convex_hull(regions: list[BaseSet]) -> Any:

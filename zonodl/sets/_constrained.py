@@ -198,6 +198,29 @@ class ConstrainedZonotope(ConvexSet):
             self.center, np.pad(self.generators, pad), matrix, np.concatenate([self.b, b])
         )
 
+    def _reconciled(self, errors: FloatArray) -> ConstrainedZonotope:
+        """Move the last entries of ``b`` within their errors, if the set would otherwise be empty.
+
+        They are differences of positions, so far from the origin they are less exact than the tolerance.
+        """
+        slack = np.diag(np.pad(errors, (len(self.b) - len(errors), 0)))
+        if (slack.diagonal() <= TOLERANCE * np.abs(self.A).sum(axis=1)).all() or not self.is_empty():
+            return self
+        values = ConstrainedZonotope(
+            0 * self.b, np.hstack([self.A, 0 * slack]), np.hstack([self.A, slack]), self.b
+        )
+        if values.is_empty():
+            return self
+        return ConstrainedZonotope(self.center, self.generators, self.A, values._farthest(0 * slack[:1])[0])
+
+    def _meet(self, other: ConstrainedZonotope) -> ConstrainedZonotope:
+        """Intersect, by asking both sets' coefficients to give the same point."""
+        joined = self._with_equations(np.eye(self.dim), other.center, -other.generators)
+        A = np.vstack([joined.A, np.pad(other.A, ((0, 0), (self.n_generators, 0)))])
+        errors = 2 * ROUNDING * (np.abs(self.center) + np.abs(other.center))
+        both = ConstrainedZonotope(self.center, joined.generators, A, np.append(joined.b, other.b))
+        return both._reconciled(np.pad(errors, (0, len(other.b))))
+
     def _cut(self, A: FloatArray, b: FloatArray) -> ConstrainedZonotope:
         """Intersect with ``A x <= b``. Each row that cuts the outer zonotope gets a slack coefficient."""
         middles, widths = A @ self.center, self._outer._half_widths(A)
@@ -212,7 +235,7 @@ class ConstrainedZonotope(ConvexSet):
         centred = self._translate(-self.center)._with_equations(
             A[cutting], half - widths[cutting], np.diag(half)
         )
-        return centred._translate(self.center)
+        return centred._reconciled(noise[cutting])._translate(self.center)
 
     def _translate(self, shift: FloatArray) -> ConstrainedZonotope:
         return ConstrainedZonotope(self.center + shift, self.generators, self.A, self.b)
@@ -228,7 +251,8 @@ class ConstrainedZonotope(ConvexSet):
         section = self._with_equations(
             frame.normals, frame.normals @ offset, np.zeros((len(frame.normals), 0))
         )
-        return section._translate(-offset)._map(frame.left_inverse(matrix))
+        errors = 2 * ROUNDING * np.abs(frame.normals) @ (np.abs(self.center) + np.abs(offset))
+        return section._reconciled(errors)._translate(-offset)._map(frame.left_inverse(matrix))
 
     def __repr__(self) -> str:
         return f"ConstrainedZonotope(dim={self.dim}, n_generators={self.n_generators}, n_constraints={len(self.b)})"

@@ -117,28 +117,42 @@ class ConvexSet(BaseSet):
         return sample(self, count, rng)
 
     def _closest(self, points: FloatArray) -> FloatArray:
+        return self._approach(points)
+
+    def _approach(self, points: FloatArray, margins: FloatArray | None = None) -> FloatArray:
         """Project on to a bounded set by Wolfe's method, which on a polytope ends at the exact answer.
 
         Each point keeps a few support points, moves to the nearest point of their hull, and asks the set
-        for one more in the direction that is left.
+        for one more in the direction that is left. Given ``margins`` along each axis, a point stops once it
+        is clearly within them of the set, or clearly not.
         """
         from scipy.optimize import nnls
 
         closest = self._maximize(points - self._frame.origin)[1]
         rounding = ROUNDING * (np.abs(self._frame.origin) + self._frame.extent) / 4
         corrals = [point[None].copy() for point in closest]
-        moving = np.arange(len(points))
+        moving, target = np.arange(len(points)), np.eye(self.dim + 1)[-1]
         for _ in range(1000 + 50 * self.dim):
-            found = self._maximize(points[moving] - closest[moving])[1]
-            improved = np.zeros(len(moving), bool)
-            for place, i in enumerate(moving):
-                gap, step = points[i] - closest[i], found[place] - closest[i]
-                size = np.abs(gap)
-                if gap @ step <= size @ (1e-14 * np.abs(step) + rounding) or (size <= rounding).all():
-                    continue
-                corral = np.vstack([corrals[i], found[place]])
-                system = np.vstack([(corral - points[i]).T / size.max(), np.ones(len(corral))])
-                weights = nnls(system, np.eye(self.dim + 1)[-1], maxiter=100 * len(corral))[0]
+            gaps = points[moving] - closest[moving]
+            # Rounding turns a short gap, which is square to its corral's edges, enough to hide the next point.
+            for place in np.flatnonzero(np.abs(gaps).max(axis=1) < 1e-5 * self._frame.extent.max()).tolist():
+                edges = (corrals[moving[place]][1:] - corrals[moving[place]][0]).T
+                gaps[place] -= edges @ np.linalg.lstsq(edges, gaps[place])[0]
+            found, sizes = self._maximize(gaps)[1], np.abs(gaps)
+            steps = found - closest[moving]
+            gains = np.vecdot(gaps, steps)
+            open_ = (gains > np.vecdot(sizes, 1e-14 * np.abs(steps) + rounding)) & (sizes > rounding).any(
+                axis=1
+            )
+            if margins is not None:
+                open_ &= (sizes > margins).any(axis=1) & (np.vecdot(sizes, sizes - margins) <= gains)
+            improved, scales = np.zeros(len(moving), bool), sizes.max(axis=1)
+            for place in np.flatnonzero(open_).tolist():
+                i, gap = moving[place], gaps[place]
+                corral = np.concatenate([corrals[i], found[place, None]])
+                system = np.ones((self.dim + 1, len(corral)))
+                system[:-1] = (corral - points[i]).T / scales[place]
+                weights = nnls(system, target, maxiter=100 * len(corral))[0]
                 move = weights / weights.sum() @ (corral - closest[i])
                 if weights[-1] > 0 and move @ (2 * gap - move) > 0:
                     corrals[i], improved[place] = corral[weights > 0], True

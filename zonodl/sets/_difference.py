@@ -26,32 +26,42 @@ def pieces_outside(region: Polytope, holes: list[Polytope], blur: FloatArray) ->
     Slivers within the tolerance of the whole region are dropped, so that a cover which is exact but for
     rounding leaves nothing.
     """
-    margins = [
-        region._oracle.tolerances(hole.A, hole.b) + hole._allowances(0.0) + np.abs(hole.A) @ blur
-        for hole in holes
-    ]
-    stack, visited = [(region._oracle, 0)], 0
+    normals = np.vstack([np.zeros((0, region.dim)), *(hole.A for hole in holes)])
+    offsets = np.concatenate([[], *(hole.b for hole in holes)])
+    owners = np.repeat(np.arange(len(holes)), [len(hole.b) for hole in holes])
+    margins = region._oracle.tolerances(normals, offsets) + np.abs(normals) @ blur
+    margins += np.concatenate([[], *(hole._allowances(0.0) for hole in holes)])
+    if not all(hole.b.size for hole in holes):
+        return  # a hole with no rows is the whole space
+    stack, visited = [(region._oracle, np.arange(len(offsets)))], 0
     with progress_bar(None, "Cutting pieces") as bar:
         while stack:
-            piece, level = stack.pop()
-            if level == len(holes):
+            piece, rows = stack.pop()
+            high, low = np.split(piece.maximize(np.vstack([normals[rows], -normals[rows]]))[0], 2)
+            beyond, within = high - offsets[rows], low + offsets[rows]
+            cutting = beyond > margins[rows]
+            if not np.isin(owners[rows], owners[rows[cutting]]).all():
+                continue  # some hole covers the piece
+            cutting &= ~np.isin(owners[rows], owners[rows[cutting & (within <= margins[rows])]])
+            rows, shares = rows[cutting], np.arctan2(beyond, within)[cutting]
+            if not rows.size:
                 yield Polytope._from_oracle(piece.minimal())
                 continue
-            A, b, margin = holes[level].A, holes[level].b, margins[level]
-            high, low = np.split(piece.maximize(np.vstack([A, -A]))[0], 2)
-            cutting = high > b + margin
-            A, b, margin = A[cutting], b[cutting], margin[cutting]
-            if not cutting.any():
-                continue
-            if (-low[cutting] >= b - margin).any() or (
-                common := piece.extended(A, b)
-            ).affine_dim < piece.affine_dim:
-                stack.append((piece, level + 1))
+            # The hole that the piece sticks out of least leaves the fewest fragments.
+            chosen = owners[rows] == owners[rows][np.bincount(owners[rows], shares)[owners[rows]].argmin()]
+            A, b, margin, rest = (
+                normals[rows[chosen]],
+                offsets[rows[chosen]],
+                margins[rows[chosen]],
+                rows[~chosen],
+            )
+            if (common := piece.extended(A, b)).affine_dim < piece.affine_dim:
+                stack.append((piece, rest))
                 continue
             for i in np.flatnonzero(common.needed_rows()[len(piece.b) :]):
                 if piece.maximize(A[[i]])[0][0] > b[i] + margin[i]:
                     outside, piece = piece.extended(-A[[i]], -b[[i]]), piece.extended(A[[i]], b[[i]])
-                    stack.append((outside, level + 1))
+                    stack.append((outside, rest))
                     visited += 1
                     bar.update()
             if visited > MAX_PIECES:

@@ -6,7 +6,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from zonodl._core.arrays import FloatArray
+from zonodl._core.arrays import FloatArray, IntArray
 from zonodl._core.errors import LimitError, SolverError
 from zonodl._core.lp import LinearOracle
 from zonodl._core.lp_scaling import FLATNESS, ROUNDING, clean_product, column_scales, restrict, row_norms
@@ -26,6 +26,17 @@ def is_squeezed(rows: FloatArray) -> bool:
     rows = rows * column_scales(rows)
     sigma = np.linalg.svd(rows / row_norms(rows)[:, None], compute_uv=False)
     return bool(((sigma < sigma[0] / _SQUEEZE) & (sigma > 1e-14 * sigma[0])).any())
+
+
+def independent_rows(A: FloatArray, rows: IntArray) -> tuple[IntArray, int]:
+    """Sort some rows so that the most independent come first, and count those that clearly are."""
+    from scipy.linalg import qr
+
+    scaled = A * column_scales(A)
+    left, sigma, _ = np.linalg.svd(scaled / row_norms(scaled)[:, None], full_matrices=False)
+    white = left[rows][:, sigma > FLATNESS * sigma[0]]
+    _, triangle, order = qr((white / row_norms(white)[:, None]).T, mode="economic", pivoting=True)
+    return rows[order], int((np.abs(triangle.diagonal()) > 1e-5).sum())
 
 
 def cancels(matrix: FloatArray, rays: FloatArray) -> bool:

@@ -2,10 +2,8 @@
 
 import math
 from collections.abc import Callable
-from concurrent.futures import Future, wait
 from dataclasses import dataclass
 from itertools import chain
-from threading import Thread
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -112,20 +110,7 @@ def _by_qhull(points: FloatArray, blur: float) -> Hull:
 
 
 def _by_qhull_aside(points: FloatArray, blur: float) -> Hull:
-    """Wait for Qhull in another thread: it can take minutes, and is deaf to Ctrl-C."""
-    hull: Future[Hull] = Future()
-
-    def run() -> None:
-        try:
-            hull.set_result(_by_qhull(points, blur))
-        except Exception as error:
-            hull.set_exception(error)
-
-    Thread(target=run, daemon=True).start()
-    with progress_bar(None, "Merging facets") as bar:
-        while not wait([hull], timeout=1).done:
-            bar.update()
-    return hull.result()
+    return lp_solve.run_aside(lambda: _by_qhull(points, blur), "Merging facets")
 
 
 def _by_cdd(points: FloatArray, blur: float) -> Hull:

@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from functools import cached_property
+from itertools import product
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from zonodl._core.arrays import BoolArray, FloatArray, as_floats, as_vector
 from zonodl._core.errors import LimitError
-from zonodl._core.lp_scaling import FLATNESS, ROUNDING
+from zonodl._core.lp_scaling import FLATNESS, ROUNDING, clean_product
 from zonodl.sets import _hull
 from zonodl.sets._arguments import Blur, frozen
 from zonodl.sets._constrained import ConstrainedZonotope
 from zonodl.sets._convex import ConvexSet
+from zonodl.sets._ellipsoid import Ellipsoid
 from zonodl.sets._frame import generator_frame, thickness
 from zonodl.sets._membership import satisfies
 from zonodl.sets._polytope import Polytope
@@ -75,8 +77,14 @@ class ImageSum(ConvexSet):
 
     @property
     def is_curved(self) -> bool:
-        """Whether a term is an ellipsoid, so that the set is no polytope."""
-        return any(W.is_curved for _, W in self._parts)
+        """Whether a term is an ellipsoid and more than a segment, so that the set is no polytope."""
+        return self._curved
+
+    @cached_property
+    def _curved(self) -> bool:
+        return self.dim > 1 and any(
+            W._map(M).is_curved for maps, W in self._parts if W.is_curved for M in maps
+        )
 
     def is_empty(self) -> bool:
         """Return False."""
@@ -102,7 +110,9 @@ class ImageSum(ConvexSet):
         from scipy.linalg import block_diag
 
         self._require_flat_faces()
-        parts = [(maps, W.to_constrained()) for maps, W in self._parts]
+        parts = [(maps, W.to_constrained()) for maps, W in self._parts if not W.is_curved]
+        segments = (W._map(M) for maps, W in self._parts if W.is_curved for M in maps)
+        parts += [(np.eye(self.dim)[None], segment.to_constrained()) for segment in segments]
         rows, columns = np.sum([len(maps) * np.array(W.A.shape) for maps, W in parts] + [[0, 0]], axis=0)
         if rows * columns > _MAX_EQUATION_ENTRIES:
             raise LimitError(f"{self!r} has too many terms for this operation; use outer_polytope first.")
@@ -122,7 +132,10 @@ class ImageSum(ConvexSet):
     @cached_property
     def _noise(self) -> FloatArray:
         box = self.bounding_box()
-        return np.asarray(ROUNDING * np.abs(box.upper) + 10 * FLATNESS * (box.upper - box.lower))
+        terms = (np.abs(maps).sum(axis=0) @ W._noise for maps, W in self._parts)  # their positions may cancel
+        return np.asarray(
+            sum(terms, ROUNDING * np.abs(self._center) + 10 * FLATNESS * (box.upper - box.lower))
+        )
 
     def _farthest(self, directions: FloatArray) -> FloatArray:
         points = np.tile(self._center, (len(directions), 1))
@@ -142,8 +155,8 @@ class ImageSum(ConvexSet):
         allowed = thickness(frame.normals, frame.extent, tol) + np.abs(frame.normals) @ (self._noise + blur)
         inside = np.asarray((np.abs((points - frame.origin) @ frame.normals.T) <= allowed).all(axis=1))
         if frame.rank and inside.any():
-            slack = tol + 1e-12 + np.linalg.norm(np.abs(frame.inverse) @ (self._noise + blur))
-            inside[inside] = self._local._within(frame.to_local(points[inside]), float(slack))
+            margins = tol + 1e-12 + np.abs(frame.inverse) @ (self._noise + blur)
+            inside[inside] = self._local._within(frame.to_local(points[inside]), margins)
         return inside
 
     @cached_property
@@ -156,22 +169,24 @@ class ImageSum(ConvexSet):
         inner = self._inscribed()
         return inner.A, inner.b, self._support(inner.A)
 
-    def _within(self, points: FloatArray, distance: float) -> BoolArray:
-        """Tell which points are this near. Of many, only those close to the boundary are projected."""
+    def _within(self, points: FloatArray, margins: FloatArray) -> BoolArray:
+        """Tell which points are this near along each axis. Of many, only the close calls are projected."""
         near, unsure = np.zeros(len(points), bool), np.ones(len(points), bool)
         if self.dim <= 4 and len(points) > 4**self.dim:
             A, inner, outer = self._sandwich
             near = satisfies(A, inner, points)
-            unsure = ~near & satisfies(A, outer + distance, points)
+            unsure = ~near & satisfies(A, outer + np.abs(A) @ margins, points)
         if unsure.any():
-            near[unsure] = np.linalg.norm(points[unsure] - self._closest(points[unsure]), axis=1) <= distance
+            gaps = np.abs(points[unsure] - self._approach(points[unsure], margins))
+            near[unsure] = np.vecdot(gaps, gaps - margins) <= 0
         return near
 
     def _translate(self, shift: FloatArray) -> ImageSum:
         return ImageSum(self._center + shift, self._parts)
 
     def _map(self, matrix: FloatArray) -> ImageSum:
-        return ImageSum(matrix @ self._center, [(matrix @ maps, W) for maps, W in self._parts])
+        parts = [(clean_product(matrix, maps), W) for maps, W in self._parts]
+        return ImageSum(matrix @ self._center, parts)
 
     def _preimage(self, matrix: FloatArray, offset: FloatArray) -> ConvexSet:
         span = generator_frame(offset, matrix)
@@ -181,3 +196,27 @@ class ImageSum(ConvexSet):
 
     def __repr__(self) -> str:
         return f"ImageSum(dim={self.dim}, terms={sum(len(maps) for maps, _ in self._parts)})"
+
+
+def cancel_ellipsoids(first: ConvexSet, second: ConvexSet) -> tuple[ConvexSet, ConvexSet] | None:
+    """Return two sums without the ellipsoids that both have as terms, or ``None`` if they share none."""
+    sums = [ImageSum(np.zeros(S.dim), [(np.eye(S.dim)[None], S)]) for S in (first, second)]
+    ours, theirs = (
+        {i: maps @ W.factor for i, (maps, W) in enumerate(S.parts) if isinstance(W, Ellipsoid)} for S in sums
+    )
+    twins: dict[int, int] = {}
+    for (i, L), (j, K) in product(ours.items(), theirs.items()):
+        unmatched = i not in twins and j not in twins.values() and L.shape == K.shape
+        if unmatched and (np.abs(L - K) <= ROUNDING * np.abs(L).sum(axis=2, keepdims=True)).all():
+            twins[i] = j
+    return (_without(sums[0], twins.keys()), _without(sums[1], twins.values())) if twins else None
+
+
+def _without(total: ImageSum, dropped: Collection[int]) -> ConvexSet:
+    """Shrink some parts to their centres. A single set that is left comes back in its own class."""
+    gone = [total.parts[i] for i in dropped]
+    center = sum((maps.sum(axis=0) @ W._frame.origin for maps, W in gone), total.center)
+    kept = [part for i, part in enumerate(total.parts) if i not in dropped]
+    if len(kept) == 1 and np.array_equal(kept[0][0], np.eye(total.dim)[None]):
+        return kept[0][1]._translate(center)
+    return ImageSum(center, kept) if kept else Polytope.from_vertices(center[None])

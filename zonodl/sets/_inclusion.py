@@ -15,6 +15,7 @@ from zonodl.sets._constrained import ConstrainedZonotope
 from zonodl.sets._convex import ConvexSet
 from zonodl.sets._difference import pieces_outside
 from zonodl.sets._ellipsoid import Ellipsoid, secular_point
+from zonodl.sets._image_sum import ImageSum, cancel_ellipsoids
 from zonodl.sets._polytope import Polytope
 from zonodl.sets._union import Union, noise_of, occupied
 from zonodl.sets._zonotope import Zonotope
@@ -95,7 +96,9 @@ def _in_ellipsoid(inner: ConvexSet, outer: Ellipsoid) -> FloatArray | None:
         lengths = row_norms(G.T)
         if np.linalg.norm(shift) + np.linalg.norm(G / np.sqrt(lengths), 2) * np.sqrt(lengths.sum()) <= 1:
             return None
-    return _first_outside(inner.vertices(), inner, outer)
+    return (
+        _between_curved(inner, outer) if inner.is_curved else _first_outside(inner.vertices(), inner, outer)
+    )
 
 
 def _certified(inner: ConstrainedZonotope, outer: ConstrainedZonotope) -> bool:
@@ -161,6 +164,14 @@ def _between_curved(inner: ConvexSet, outer: ConvexSet) -> FloatArray | None:
     return witness
 
 
+def _in_curved_sum(inner: ConvexSet, outer: ConvexSet) -> FloatArray | None:
+    if (witness := _probe(inner, outer, outer._frame.inverse)) is not None:
+        return witness
+    return (
+        _between_curved(inner, outer) if inner.is_curved else _first_outside(inner.vertices(), inner, outer)
+    )
+
+
 def _has_cheap_rows(region: ConvexSet) -> bool:
     if isinstance(region, Zonotope):
         return facet_bound(region._merged.shape[1], region._frame.rank) <= _CHEAP_FACETS
@@ -179,13 +190,17 @@ def _in_convex(inner: ConvexSet, outer: ConvexSet) -> FloatArray | None:
     if not inner.is_bounded() and outer.is_bounded():
         box = outer.bounding_box().to_polytope()
         return _beyond_rows(inner, outer, box.A, box.b)
-    if inner.is_curved and outer.is_curved and {type(inner), type(outer)} != {Ellipsoid}:
-        return _between_curved(inner, outer)
+    sums = inner.is_curved and outer.is_curved and ImageSum in (type(inner), type(outer))
+    if sums and (rests := cancel_ellipsoids(inner, outer)):  # S + E <= T + E exactly when S <= T
+        if (point := _in_convex(*rests)) is None:
+            return None
+        outward = point[None] - rests[1]._closest(point[None])
+        if (witness := _first_outside(inner._maximize(outward)[1], inner, outer)) is not None:
+            return witness
     if isinstance(outer, Ellipsoid):
         return _in_ellipsoid(inner, outer)
     if outer.is_curved:
-        witness = _probe(inner, outer, outer._frame.inverse)
-        return _first_outside(inner.vertices(), inner, outer) if witness is None else witness
+        return _in_curved_sum(inner, outer)
     if not _has_cheap_rows(outer):
         return _in_polyhedron(inner, outer)
     rows = outer.to_polytope()

@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import ArrayLike
 
-from zonodl._core.arrays import BoolArray, FloatArray, as_count, as_matrix
+from zonodl._core.arrays import BoolArray, FloatArray, IntArray, as_count, as_matrix
 from zonodl._core.errors import LimitError
 from zonodl._core.lp import LinearOracle
-from zonodl._core.lp_scaling import FLATNESS, ROUNDING, clean_product, column_scales, row_norms
+from zonodl._core.lp_scaling import FLATNESS, ROUNDING, clean_product, row_norms
 from zonodl.sets import _hull, _skeleton
 from zonodl.sets._arguments import Blur, as_axes, as_rows, as_system, frozen
 from zonodl.sets._convex import Ball, ConvexSet
@@ -24,6 +24,7 @@ from zonodl.sets._elimination import (
     first_checked,
     has_support,
     image_rows,
+    independent_rows,
     is_squeezed,
 )
 from zonodl.sets._frame import Frame, generator_frame, place, point_frame, thickness
@@ -276,12 +277,12 @@ class Polytope(ConvexSet):
 
     def _closest(self, points: FloatArray) -> FloatArray:
         if self.is_bounded() or self._oracle.rounded is None:
-            return super()._closest(points)
+            return self._approach(points)
         axes, inside = np.vstack([np.eye(self.dim), -np.eye(self.dim)]), self._oracle.rounded.origin
         # The answer is no farther than a known point, so a box of that radius loses nothing.
         boxes = (axes @ x + 2 * np.linalg.norm(x - inside) for x in points)
         clipped = (Polytope(np.vstack([self.A, axes]), np.concatenate([self.b, box])) for box in boxes)
-        return np.vstack([ConvexSet._closest(part, x[None]) for part, x in zip(clipped, points, strict=True)])
+        return np.vstack([part._approach(x[None]) for part, x in zip(clipped, points, strict=True)])
 
     def _translate(self, shift: FloatArray) -> Polytope:
         if self._points is not None:
@@ -344,6 +345,19 @@ class Polytope(ConvexSet):
             noise,
         )
 
+    def _pinned(self) -> Polytope:
+        """Return the same set with its affine hull as exactly opposite rows, which a product keeps opposite."""
+        if self._points is not None or (self.b > 0).all():
+            return self
+        local = self._oracle.rounded
+        if local is None:
+            return Polytope.empty(self.dim)
+        if not local.tight.any():
+            return self
+        tight = np.flatnonzero(local.tight)
+        pins = independent_rows(self.A, tight)[0][: self.dim - self.affine_dim()]
+        return _with_pins(self.A, self.b, tight, self.A[pins], self.b[pins])
+
     def _map_unbounded(self, matrix: FloatArray) -> Polytope:
         def by_rows() -> Polytope:
             return Polytope(*image_rows(self.A, self.b, matrix))
@@ -353,18 +367,31 @@ class Polytope(ConvexSet):
             return Polytope.from_vertices(clean_product(self._vertices, matrix.T), rays=rays)
 
         if generator_frame(np.zeros(len(matrix)), matrix).rank == self.dim:  # nothing has to be eliminated
-            return by_rows()
+            pinned = self._pinned()
+            return Polytope(*image_rows(pinned.A, pinned.b, matrix))
         # Squeezed rows spoil elimination. Rays are safer then, unless the map cancels most of their digits.
         squeezed = is_squeezed(self.A) and not is_squeezed(matrix) and not cancels(matrix, self.rays())
         methods = [by_vertices, by_rows] if squeezed else [by_rows, by_vertices]
         return first_checked(methods, lambda image: self._maps_to(matrix, image))
 
     def _preimage(self, matrix: FloatArray, offset: FloatArray) -> Polytope:
+        if self._points is not None and matrix.shape[1] == self.dim > 3:  # facets would be dear
+            span = generator_frame(offset, matrix)
+            if span.rank == self.dim:
+                return self._translate(-offset)._map(span.left_inverse(matrix))
+        A = clean_product(self.A, matrix, FLATNESS)
+        blurred = (A != 0) & (np.abs(A) < 1e-2 * np.abs(self.A) @ np.abs(matrix))
+        return (self._pinned() if blurred.any() else self)._substitute(matrix, offset)
+
+    def _substitute(self, matrix: FloatArray, offset: FloatArray) -> Polytope:
         A, b = clean_product(self.A, matrix, FLATNESS), self.b - self.A @ offset
         span = generator_frame(offset, matrix)
         if span.rank == self.dim and not offset.any():
             return Polytope(A, b)  # nothing is cut away and nothing cancels
         errors = self._allowances(0.0) + ROUNDING * np.abs(self.A) @ np.abs(offset)
+        local = self._oracle.rounded if span.rank == self.dim and self._points is None else None
+        if local is not None and (self.b - self.A @ local.origin > 1e3 * errors).all():
+            return Polytope(A, b)  # it stays solid
         if 0 < span.rank == matrix.shape[1] < self.dim and self.is_bounded() and not self.is_empty():
             # A row that only rounding has tilted against the section must not cut it.
             units = row_norms(np.column_stack([self._frame.extent, self._noise]))
@@ -401,17 +428,17 @@ def from_noisy_rows(A: FloatArray, b: FloatArray, errors: FloatArray) -> Polytop
     thin = thin[b[thin] + loose.maximize(-A[thin])[0] <= 30 * errors[thin]]
     if not thin.size:
         return plain
-    # A few of the thin rows, each with its exact opposite, pin the affine hull.
-    from scipy.linalg import qr
-
-    scaled = A * column_scales(A)
-    left, sigma, _ = np.linalg.svd(scaled / row_norms(scaled)[:, None], full_matrices=False)
-    white = left[thin][:, sigma > FLATNESS * sigma[0]]
-    _, triangle, order = qr((white / row_norms(white)[:, None]).T, mode="economic", pivoting=True)
-    pins = A[thin[order[: (np.abs(triangle.diagonal()) > 1e-5).sum()]]]
+    order, rank = independent_rows(A, thin)
+    pins = A[order[:rank]]
     if local is not None and local.tight[thin].all() and plain.affine_dim() == plain.dim - len(pins):
         return plain
-    levels = pins @ loose.rounded.origin
+    return _with_pins(A, b, thin, pins, pins @ loose.rounded.origin)
+
+
+def _with_pins(
+    A: FloatArray, b: FloatArray, thin: IntArray, pins: FloatArray, levels: FloatArray
+) -> Polytope:
+    """Replace the thin rows by ``pins @ x == levels``."""
     return Polytope(
         np.vstack([np.delete(A, thin, axis=0), pins, -pins]),
         np.concatenate([np.delete(b, thin), levels, -levels]),

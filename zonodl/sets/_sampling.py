@@ -69,14 +69,22 @@ def sample(region: ConvexSet, count: int, rng: np.random.Generator) -> FloatArra
     """Sample by rejection from a snug parallelotope, or by hit-and-run once that wastes too much."""
     frame, (low, high) = region._frame, region._local_bounds()
     kept, found, drawn = [], 0, 0
-    while found < count:
-        if drawn > (found + 2) * (300 if isinstance(region, Polytope) else 5000):
-            return _hit_and_run(region.to_polytope(), count, rng)
-        batch = min(_BATCH, 32 + int(1.1 * (count - found) * (drawn + 2) / (found + 1)))
-        points = frame.origin + rng.uniform(low, high, (batch, frame.rank)) @ frame.basis.T
-        kept.append(points[region._contains(points, 0.0 if frame.rank == region.dim else 1e-10)])
-        found, drawn = found + len(kept[-1]), drawn + batch
-    return np.vstack(kept)[:count]
+    waste, most = (300, _BATCH) if isinstance(region, Polytope) else (5000, _BATCH // 8)
+    with progress_bar(count, "Sampling") as bar:
+        while found < count and drawn <= (found + 2) * waste:
+            batch = min(most, 32 + int(1.1 * (count - found) * (drawn + 2) / (found + 1)))
+            points = frame.origin + rng.uniform(low, high, (batch, frame.rank)) @ frame.basis.T
+            kept.append(points[region._contains(points, 0.0 if frame.rank == region.dim else 1e-10)])
+            bar.update(min(len(kept[-1]), count - found))
+            found, drawn = found + len(kept[-1]), drawn + batch
+    if found >= count:
+        return np.vstack(kept)[:count]
+    if region.is_curved:
+        raise LimitError(
+            f"Only {found} of {drawn:,} random points fell in this curved sum, too few to sample it; use "
+            "support_point(directions) for points of its boundary."
+        )
+    return _hit_and_run(region.to_polytope(), count, rng)
 
 
 def _exchange_walk(local: FloatArray, count: int, rng: np.random.Generator) -> IntArray:
