@@ -76,7 +76,8 @@ def test_a_link_that_one_leak_switches_is_reset_for_the_next(one_pipe):
     ("sections", "strides"),
     [
         ("[CONTROLS]\nLINK 3 CLOSED AT TIME 2:25", True),
-        ("[CONTROLS]\nLINK 3 CLOSED IF NODE T ABOVE 10.15", True),
+        ("[CONTROLS]\nLINK 3 CLOSED IF NODE T ABOVE 12", True),
+        ("[CONTROLS]\nLINK 3 CLOSED IF NODE T ABOVE 10.15", False),  # the tank swings close to that level
         # A mean demand never reaches the peaks at which this control acts.
         ("[CONTROLS]\nLINK 3 CLOSED IF NODE B BELOW 27", False),
         ("[RULES]\nRULE 1\nIF NODE B PRESSURE < 20\nTHEN LINK 3 STATUS IS CLOSED", False),
@@ -110,6 +111,23 @@ def test_a_scenario_unlike_the_trials_takes_the_steps_of_the_file(from_text):
     demands, heads = engine.demands(np.ones((1, 2))), np.zeros((1, 2))
     assert stride.run(source, seconds, {0: 2.0}, demands, heads)  # this leak opens pipe 3
     np.testing.assert_allclose(heads, network.pressures({"A": 2}, hours=[6]), atol=1e-6)
+
+
+def test_a_tank_that_only_a_peak_would_fill_takes_the_steps_of_the_file(from_text):
+    # On average nothing flows. But the first half hour's inflow would lift the tank by 0.18 m, and it has room
+    # for 0.1 m: it fills, the rest goes to the reservoir, and the second half hour leaves it lower.
+    network = from_text(
+        "[JUNCTIONS]\nA 0 10 swing\n[RESERVOIRS]\nR 45\n[TANKS]\nT 20 9.9 0 10 11.283792 0\n[PIPES]\n"
+        "1 T A 500 200 130\n2 A R 500 200 130 0 CV\n[PATTERNS]\nswing -1 1\n"
+        "[TIMES]\nHydraulic Timestep 0:01\nPattern Timestep 0:30\n[OPTIONS]\nUnits LPS\n"
+    )
+    source, seconds, engine = network._source, [3600], Engine.of(network._source)
+    stride = longest_stride(source, seconds, [({}, 0.1)], np.ones(1, dtype=bool), 0.005)
+    demands, heads = engine.demands(np.ones((1, 1))), np.zeros((1, 1))
+    assert (
+        stride.run(source, seconds, {}, demands, heads) if stride else engine.run(seconds, {}, demands, heads)
+    )
+    np.testing.assert_allclose(heads, network.pressures(hours=[1]), atol=1e-6)
 
 
 def test_an_accuracy_out_of_reach_is_not_asked_for_again(tank, monkeypatch):

@@ -2,7 +2,8 @@
 
 The past acts on a reading only through tank levels and link states. A long step with each pattern at its mean
 draws the same water as the short steps that it replaces, and EPANET still stops at every control.
-It does not show the peaks of flow and pressure, so a network whose controls may watch those takes none.
+It does not show the peaks of flow and pressure, so a network whose controls may watch those takes none,
+nor does a scenario in which a tank comes so close to a limit that a peak might take it there.
 """
 
 from collections import deque
@@ -20,10 +21,35 @@ from ._engine import Engine, Leaks
 _STRIDES = (86400, 14400, 7200, 3600, 1800, 900)
 _LEAST_GAIN = 4  # in the number of steps, each of which then takes more iterations
 _ROUGH = 1e-3  # EPANET's default accuracy, for the steps that only move the tanks
+# Shares of a tank's range: how far it may swing unseen within a long step, how far off it may be at the end of
+# one, and how closely EPANET stops at a control's level.
+_SWING, _DRIFT, _ON_THE_MARK = 0.05, 0.01, 1e-3
 _NEVER = 2**30  # seconds
 
 _Leg = tuple[int, list[float]]  # the time at which it ends, and each pattern's mean over it
 _Course = tuple[int, ...]  # a hash of each successive state of the links
+
+
+@dataclass(frozen=True)
+class _Tank:
+    elevation: float
+    lowest: float
+    highest: float
+    switching_levels: list[float]
+
+    def has_close_call(self, heads: FloatArray, readings: list[int]) -> bool:
+        """Say whether the level turns, or is read, near one at which something would switch."""
+        levels, span = heads - self.elevation, self.highest - self.lowest
+        changes = np.diff(levels)
+        turns = np.flatnonzero(changes[:-1] * changes[1:] <= 0) + 1
+        margins = {index: _DRIFT for index in readings if index} | dict.fromkeys(turns.tolist(), _SWING)
+        for index, margin in margins.items():
+            level = levels[index]
+            nearest = min((abs(level - mark) for mark in self.switching_levels), default=span)
+            room = min(nearest, level - self.lowest, self.highest - level)
+            if nearest > _ON_THE_MARK * span and room < margin * span:  # a turn on the mark is the control's
+                return True
+        return False
 
 
 class StridingEngine(Engine):
@@ -43,13 +69,28 @@ class StridingEngine(Engine):
             call("settimeparam", code, _NEVER)
         call("settimeparam", codes.EN_PATTERNSTART, 0)
         self._legs = lru_cache(maxsize=None)(self._divide)
+        nodes = range(self.n_junctions + 1, self.n_nodes + 1)
+        controls = [
+            call("getcontrol", index + 1)[3:] for index in range(call("getcount", codes.EN_CONTROLCOUNT))
+        ]
+        self._tanks = {
+            node: _Tank(
+                *(
+                    call("getnodevalue", node, code)
+                    for code in (codes.EN_ELEVATION, codes.EN_MINLEVEL, codes.EN_MAXLEVEL)
+                ),
+                [level for watched, level in controls if watched == node],
+            )
+            for node in nodes
+            if call("getnodetype", node) == codes.EN_TANK
+        }
 
     def run_in_strides(
         self, stride: int, seconds: Sequence[int], leaks: Leaks, demands: FloatArray, heads: FloatArray
     ) -> _Course | None:
-        """Like `run`, in steps of at most ``stride`` seconds. Return the course taken, or None on failure."""
+        """Like `run`, in steps of at most ``stride`` seconds. Return the course taken, or None if in doubt."""
         self._start(seconds[-1])
-        states = []
+        states, path, readings = [], [self._tank_heads()], []
         for row, (now, target) in enumerate(pairwise([0, *seconds])):
             self._load(leaks, demands[row])
             for end, means in self._legs(now, target, stride):
@@ -59,12 +100,20 @@ class StridingEngine(Engine):
                         return None
                     now += step
                     states.append(self._state())
+                    path.append(self._tank_heads())
             period = (target + self._offset) // self._period
             self._set_patterns([float(pattern[period % len(pattern)]) for pattern in self._patterns])
             if not self.solve_again(leaks, demands[row], heads[row]):
                 return None
             states.append(self._state())
+            readings.append(len(path) - 1)
+        tracks = zip(self._tanks.values(), np.array(path).T, strict=True)
+        if any(tank.has_close_call(track, readings) for tank, track in tracks):
+            return None
         return tuple(state for state, _ in groupby(states))
+
+    def _tank_heads(self) -> list[float]:
+        return [self.call("getnodevalue", node, self.codes.EN_HEAD) for node in self._tanks]
 
     def _state(self) -> int:
         return hash(tuple(self._api.EN_getlinkvalues(self._project, self.codes.EN_STATUS)[1]))
@@ -111,7 +160,7 @@ def longest_stride(
     """
     engine = Engine.of(source)
     most = seconds[-1] / engine.step / _LEAST_GAIN - len(seconds)
-    courses: dict[int, set[_Course]] = {step: set() for step in _STRIDES if seconds[-1] / step <= most}
+    courses: dict[int, list[_Course]] = {step: [] for step in _STRIDES if seconds[-1] / step <= most}
     if not courses or _may_watch_peaks(engine):
         return None
     exact, quick = np.zeros((2, len(seconds), engine.n_junctions))
@@ -121,11 +170,12 @@ def longest_stride(
             return None
         for step in list(courses):
             course = StridingEngine.of(source).run_in_strides(step, seconds, leaks, demands, quick)
-            if course and np.abs(quick - exact)[:, watched].max() * engine.metres <= tolerance:
-                courses[step].add(course)
-            else:
+            if course and np.abs(quick - exact)[:, watched].max() * engine.metres > tolerance:
                 del courses[step]
-    return Stride(max(courses), frozenset(courses[max(courses)])) if courses else None
+            elif course:
+                courses[step].append(course)
+    useful = [step for step, vouched in courses.items() if 2 * len(vouched) > len(trials)]
+    return Stride(max(useful), frozenset(courses[max(useful)])) if useful else None
 
 
 def _may_watch_peaks(engine: Engine) -> bool:
