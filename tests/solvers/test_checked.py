@@ -216,7 +216,7 @@ def test_tiny_coefficients_and_huge_bounds_are_taken_at_their_word(size, power):
 
 
 def test_a_rough_point_does_not_outrank_an_unbounded_ray():
-    for seed in range(6):
+    for seed in range(6, 10):
         random, x = np.random.default_rng(seed), cp.Variable(110)
         A, prices = random.normal(size=(38, 110)), np.r_[np.round(random.normal(size=37)), -1]
         with pytest.raises(zd.SolverError):

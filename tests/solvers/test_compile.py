@@ -248,6 +248,26 @@ def test_hinge_costs_beside_hard_constraints(seed):
         assert solution.solver == "CONDENSED"
 
 
+@pytest.mark.parametrize("positive", [False, True])
+def test_a_wide_lasso_goes_through_its_dual(positive):
+    rng, x, signal, weight = (
+        np.random.default_rng(0),
+        cp.Variable(90),
+        cp.Parameter(25),
+        cp.Parameter(nonneg=True),
+    )
+    D = rng.normal(size=(25, 90))
+    D[:, 1], D[:, 2] = D[:, 0], 0
+    cost = cp.sum_squares(D @ x - signal) + weight * (cp.sum(x) if positive else cp.norm1(x))
+    problem = cp.Problem(cp.Minimize(cost), [x >= 0] * positive)
+    fast = compile(problem)
+    for weight.value in 1, 0.01, 1000, 10:
+        signal.value = rng.normal(size=25)
+        solution = fast()
+        assert solution.value == pytest.approx(reference(problem), rel=1e-7)
+        assert solution.solver == "CONDENSED"
+
+
 def test_a_linear_program_follows_its_costs_and_then_its_bounds():
     x, cost, limit = cp.Variable(100), cp.Parameter(100), cp.Parameter()
     fast = compile(cp.Problem(cp.Minimize(cost @ x), [cp.abs(x) <= limit]), [cost, limit])

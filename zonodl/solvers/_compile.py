@@ -18,6 +18,7 @@ from zonodl._core.errors import InfeasibleError, SolverError
 
 from . import _compile_backends as backends
 from ._compile_condensed import Condensed
+from ._compile_dual import Dual
 from ._compile_form import ParametricForm
 from ._compile_hinged import Hinged
 from ._compile_residual import assess, extents, has_drifted
@@ -108,9 +109,10 @@ class _Workspace:
         if solver is None and form.P.entries.nnz and not self._varying:
             with suppress(np.linalg.LinAlgError):
                 self.solvers["CONDENSED"] = Condensed(self.program, form)
-            if not self.solvers and len(columns) > _DENSE_VARIABLES:
-                with suppress(np.linalg.LinAlgError):
-                    self.solvers["CONDENSED"] = Hinged(self.program)
+            for kind in (Hinged, Dual):
+                if not self.solvers and len(columns) > _DENSE_VARIABLES:
+                    with suppress(np.linalg.LinAlgError):
+                        self.solvers["CONDENSED"] = kind(self.program)
         for name in [solver] if solver else self._ranking():
             self.solvers[name] = _BACKENDS[name]()
 

@@ -47,8 +47,7 @@ class Condensed:
         self._eliminated = np.flatnonzero(~touched[:k])
         inequalities = k + np.flatnonzero(~touched[k:])
         n = len(self._free)
-        if not 0 < n - len(self._eliminated) <= _MAX_FREEDOM or len(inequalities) > _MAX_ROWS:
-            raise np.linalg.LinAlgError("The reduced problem is empty, or too large for dense algebra.")
+        check_size(n - len(self._eliminated), len(inequalities))
 
         dense_part = A[:, self._free]
         self._P = program.P[self._free][:, self._free]
@@ -172,6 +171,12 @@ class Condensed:
         signed = solution[self._n_variables + self._n_equalities :]
         np.maximum(signed, 0.0, out=signed)  # of a box's two bounds, only the one that is pressed has a price
         return solution[: self._n_variables], solution[self._n_variables :]
+
+
+def check_size(freedom: int, n_inequalities: int) -> None:
+    """Raise ``LinAlgError`` unless a problem with so many degrees of freedom suits :class:`Condensed`."""
+    if not 0 < freedom <= _MAX_FREEDOM or n_inequalities > _MAX_ROWS:
+        raise np.linalg.LinAlgError("The reduced problem is empty, or too large for dense algebra.")
 
 
 def _tabulated(function: Map, size: int) -> Map:

@@ -68,7 +68,10 @@ class _Search:
         # A rough point outranks a claim that there is none, if it meets the constraints in that claim.
         if points := [each for each in answers if each.error < 1e-3 and self._refutes(each, answers)]:
             return min(points, key=lambda each: each.error)
-        answers = [each for each in answers if "Solved" not in each.status or self._blocks(each, answers)]
+        answers = [
+            replace(each, status="NumericalError") if self._has_run_off(each, answers) else each
+            for each in answers
+        ]
         order = ("PrimalInfeasible", "DualInfeasible", "AlmostSolved")
         return min(
             answers, key=lambda each: (order.index(each.status) if each.status in order else 3, each.error)
@@ -81,6 +84,14 @@ class _Search:
 
     def _blocks(self, point: _Answer, others: list[_Answer]) -> bool:
         return all(self.program.blocks(point.x, point.z, each.ray) for each in others if each.ray is not None)
+
+    def _has_run_off(self, point: _Answer, others: list[_Answer]) -> bool:
+        """Say whether a rough point lies along a ray, or far beyond every length that the data name."""
+        if "Solved" not in point.status:
+            return False
+        units = self.program.balanced_units()
+        reach = self.program.lengths(units).max(initial=0) or np.inf
+        return not self._blocks(point, others) or np.abs(point.x / units.columns).max() > 1e8 * reach
 
     def _starts(self) -> Iterator[tuple[Units, bool]]:
         """Yield balanced units at the likely lengths, and last the data as given, if that is different."""

@@ -84,9 +84,10 @@ class _Search:
 
     def _origin(self, units: Units) -> FloatArray | None:
         """Return the relaxation's answer, if fewer walls are remote from there than from zero."""
+        big_m = self.program.magnitudes @ self.whole  # which no origin takes away
 
         def count_remote(slack: FloatArray) -> int:
-            return int((np.abs(slack) * units.row_factors > MILD).sum())
+            return int(((np.abs(slack) - big_m) * units.row_factors > MILD).sum())
 
         if self.whole.all() or not (remote := count_remote(self.program.b)):
             return None
