@@ -7,11 +7,12 @@ from fractions import Fraction
 import numpy as np
 import pytest
 
-from zonodl._core.arrays import as_count, as_matrix, as_vector
+from zonodl._core.arrays import as_count, as_matrix, as_number, as_vector
 from zonodl._core.extras import require
 from zonodl._core.files import atomic_write
 from zonodl._core.jit import kernel
 from zonodl._core.parallel import parallel_map, thread_map
+from zonodl._core.progress import progress_bar, status_line
 
 
 @pytest.mark.parametrize(
@@ -108,6 +109,27 @@ def test_compiling_our_kernels_is_announced_on_a_terminal(monkeypatch):
         compiled = kernel(names["double"])
         assert compiled(1) + compiled(2) == 6
         assert terminal.getvalue().count("Compiling") == notices
+
+
+@pytest.mark.parametrize("value", [-1, np.nan, np.inf, True, "1", None, [1, 2], 1j])
+def test_bad_numbers_are_named(value):
+    with pytest.raises(ValueError, match=r"rate is .*give a finite number of at least 0"):
+        as_number(value, "rate")
+
+
+def test_bounds_on_a_number_are_open_or_closed_as_asked():
+    assert [as_number(each, "x", at_most=1) for each in (0, np.float32(0.5), np.array([1]))] == [0, 0.5, 1]
+    with pytest.raises(ValueError, match="positive number"):
+        as_number(0, "x", positive=True)
+    with pytest.raises(ValueError, match="below 1"):
+        as_number(1, "x", below=1)
+
+
+def test_progress_is_silent_in_a_program_without_a_console(monkeypatch):
+    monkeypatch.setattr(sys, "stderr", None)
+    with status_line("Compiling") as line, progress_bar(1, "Working") as bar:
+        assert line.disable
+        assert bar.disable
 
 
 def test_a_missing_extra_gives_the_install_command():

@@ -19,13 +19,15 @@ def smooth(path_laplacian):
 
 def test_each_graph_term_removes_noise(smooth, path_laplacian):
     clean, noisy = smooth
-    plain = KSVD(10, 2, random_state=0).fit(noisy)
-    baseline = np.linalg.norm(plain.inverse_transform(plain.transform(noisy)) - clean)
-
     runs = np.kron(np.eye(20), path_laplacian(10))
 
     def error(samples=None, **options):
-        model = GraphKSVD(10, 2, random_state=0, **options).fit(noisy, sample_laplacian=samples)
+        return np.mean([share(seed, samples, options) for seed in range(4)])
+
+    def share(seed, samples, options):
+        plain = KSVD(10, 2, random_state=seed).fit(noisy)
+        baseline = np.linalg.norm(plain.inverse_transform(plain.transform(noisy)) - clean)
+        model = GraphKSVD(10, 2, random_state=seed, **options).fit(noisy, sample_laplacian=samples)
         assert np.diff(model.objective_history_).max() <= 1e-9
         assert np.diff(model.codes_.indptr).max() <= 2
         assert_allclose(np.linalg.norm(model.components_, axis=1), 1)

@@ -28,7 +28,7 @@ def test_the_merged_label_block_equals_the_published_stack(two_classes):
     X, y = two_classes
     model = LCKSVD(5, 2, alpha=3, beta=2, refit=False, keep_best=False, max_iter=3, tol=0, random_state=0)
     labels = model._label_terms(X, y)[0]
-    D = model._stack(X, labels, model._steps(2), model._generator())[0][:, :6].T
+    D = model._stack(X, labels, model._steps(2), np.random.default_rng(0))[0][:, :6].T
     model.fit(X, y)
 
     H, Q = np.array([y == "a", y == "b"]), model.atom_labels_[:, None] == y

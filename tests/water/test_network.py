@@ -146,7 +146,7 @@ def test_closed_pipe_is_reported(from_text):
     [
         ({"leaks": {"1": 2}}, ValueError, "no junction '1'"),
         ({"leaks": {"2": -1}}, ValueError, "leak at 2 is -1"),
-        ({"leaks": {"2": np.nan}}, ValueError, "NaN"),
+        ({"leaks": {"2": np.nan}}, ValueError, "leak at 2 is nan"),
         ({"leaks": ["2"]}, TypeError, "mapping"),
         ({"hours": [2, 1]}, ValueError, "increasing"),
         ({"hours": [1e6]}, LimitError, "one year"),

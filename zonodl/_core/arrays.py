@@ -1,4 +1,4 @@
-"""Validation of the arrays and counts that users pass in."""
+"""Validation of the arrays, numbers and seeds that users pass in."""
 
 from numbers import Integral, Real
 from typing import TypeAlias
@@ -11,6 +11,7 @@ from .errors import LimitError
 FloatArray: TypeAlias = NDArray[np.float64]
 IntArray: TypeAlias = NDArray[np.int64]
 BoolArray: TypeAlias = NDArray[np.bool_]
+RandomStateLike: TypeAlias = int | np.random.RandomState | np.random.Generator | None
 
 
 def as_floats(values: ArrayLike, name: str, *, allow_infinite: bool = False) -> FloatArray:
@@ -64,3 +65,23 @@ def as_count(value: object, name: str, minimum: int = 1, *, limit: int | None = 
     if limit is not None and int(value) > limit:
         raise LimitError(f"{name} is {value}, past the limit of {limit:,}.")
     return int(value)
+
+
+def as_number(
+    value: object, name: str, *, positive: bool = False, below: float = np.inf, at_most: float = np.inf
+) -> float:
+    """Return a finite number that is not negative, within any further bounds."""
+    given = value.item() if isinstance(value, np.ndarray) and value.size == 1 else value
+    number = float(given) if isinstance(given, Real) and not isinstance(given, bool) else np.nan
+    if 0 <= number < below and number <= at_most and (number or not positive):
+        return number
+    kind = "positive number" if positive else "number of at least 0"
+    ceiling = f", below {below:g}" if below < np.inf else f", at most {at_most:g}" if at_most < np.inf else ""
+    raise ValueError(f"{name} is {value!r:.80}; give a finite {kind}{ceiling}.")
+
+
+def as_generator(random_state: RandomStateLike) -> np.random.Generator:
+    """Return a generator that leaves NumPy's global state alone."""
+    if isinstance(random_state, np.random.RandomState):
+        return np.random.default_rng(random_state.randint(2**31))
+    return np.random.default_rng(random_state)

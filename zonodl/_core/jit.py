@@ -36,7 +36,7 @@ event.register("numba:compile", _CompileNotice())
 
 def _declare(function: Function, **options: Any) -> Function:
     compiled = numba.njit(nogil=True, error_model="numpy", **options)(function)
-    with suppress(RuntimeError):  # no writable cache folder: compile in each process instead
+    with suppress(RuntimeError, AttributeError):  # no cache folder is writable, or NUMBA_DISABLE_JIT is set
         compiled.enable_caching()
     return cast(Function, compiled)
 

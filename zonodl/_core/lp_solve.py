@@ -1,12 +1,9 @@
 """Linear programs that are already well scaled: our simplex kernel first, and HiGHS for what fails its check."""
 
-from collections.abc import Callable
-from concurrent.futures import Future, wait
 from functools import cache, lru_cache, partial
 from pathlib import Path
-from threading import Thread
 from types import FunctionType
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,9 +11,8 @@ from zonodl._core import lp_simplex as simplex
 from zonodl._core.arrays import BoolArray, FloatArray, IntArray
 from zonodl._core.errors import SolverError
 from zonodl._core.lp_scaling import row_norms
-from zonodl._core.progress import progress_bar
+from zonodl._core.parallel import run_aside
 
-Result = TypeVar("Result")
 _PIVOTING_ROWS = 400  # past this, Qhull finds vertices faster
 _LABELS = np.random.default_rng(0).integers(1, 2**57, _PIVOTING_ROWS)
 _LONG_SCREEN = 30_000  # entries of a matrix whose rows may take a second to screen
@@ -61,23 +57,6 @@ def _interpreted() -> dict[str, Any]:
 
 
 _maximize, _screen_rows, _walk_edges = map(_Kernel, ("maximize", "screen_rows", "walk_edges"))
-
-
-def run_aside(work: Callable[[], Result], description: str) -> Result:
-    """Wait for long compiled work in another thread, as it shows no progress and is deaf to Ctrl-C."""
-    result: Future[Result] = Future()
-
-    def run() -> None:
-        try:
-            result.set_result(work())
-        except Exception as error:
-            result.set_exception(error)
-
-    Thread(target=run, daemon=True).start()
-    with progress_bar(None, description) as bar:
-        while not wait([result], timeout=1).done:
-            bar.update()
-    return result.result()
 
 
 class DeepestPoint(NamedTuple):

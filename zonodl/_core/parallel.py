@@ -6,12 +6,14 @@ import sys
 import warnings
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager, nullcontext
 from functools import cache
+from threading import Thread
 from typing import Literal, TypeVar
 
 from .extras import require
+from .progress import progress_bar
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -68,6 +70,23 @@ def _take(waiting: deque[Item]) -> Item | None:
         return waiting.popleft()
     except IndexError:
         return None
+
+
+def run_aside(work: Callable[[], Result], description: str) -> Result:
+    """Wait for long compiled work in another thread, as it shows no progress and is deaf to Ctrl-C."""
+    result: Future[Result] = Future()
+
+    def run() -> None:
+        try:
+            result.set_result(work())
+        except Exception as error:
+            result.set_exception(error)
+
+    Thread(target=run, daemon=True).start()
+    with progress_bar(None, description) as bar:
+        while not wait([result], timeout=1).done:
+            bar.update()
+    return result.result()
 
 
 def parallel_map(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from typing import TYPE_CHECKING, NoReturn
 
 if TYPE_CHECKING:
@@ -12,11 +13,13 @@ def progress_bar(total: float | None, description: str, *, show: bool = True) ->
     """Return a context manager with ``update(n)``. The bar goes to stderr and is erased at the end."""
     from tqdm import tqdm
 
-    return tqdm(total=total, desc=description, disable=None if show else True, delay=0.5, leave=False)
+    return tqdm(
+        total=total, desc=description, disable=None if show and sys.stderr else True, delay=0.5, leave=False
+    )
 
 
 def status_line(text: str) -> tqdm[NoReturn]:
     """Return a context manager that shows the text at once, and erases it at the end."""
     from tqdm import tqdm
 
-    return tqdm(desc=text, bar_format="{desc}", disable=None, leave=False)
+    return tqdm(desc=text, bar_format="{desc}", disable=None if sys.stderr else True, leave=False)

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable
 from copy import deepcopy
 from functools import wraps
-from numbers import Real
 from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
 
 import numpy as np
@@ -13,7 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from zonodl._core.arrays import FloatArray, IntArray, as_count
+from zonodl._core.arrays import FloatArray, IntArray, RandomStateLike, as_count, as_number
 
 from ._codebook import Codebook
 from ._divergences import DivergenceLike, as_divergence
@@ -23,25 +22,10 @@ from ._schedule import Annealer, Stage
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-RandomStateLike = int | np.random.RandomState | np.random.Generator | None
 Method = TypeVar("Method", bound=Callable[..., Any])
 _FLOAT = np.dtype(np.float64)
 LARGEST = 1e70  # the principal axis is tracked through fourth powers of the data
 _MAX_CELLS = 10_000  # a review compares every pair
-
-
-def as_generator(random_state: RandomStateLike) -> np.random.Generator:
-    """Return a generator that leaves NumPy's global state alone."""
-    if isinstance(random_state, np.random.RandomState):
-        return np.random.default_rng(random_state.randint(2**31))
-    return np.random.default_rng(random_state)
-
-
-def as_share(value: object, name: str, *, allow_zero: bool = True) -> float:
-    """Return a number from 0 up to, but not including, 1."""
-    if not isinstance(value, Real) or not 0 <= float(value) < 1 or (value == 0 and not allow_zero):
-        raise ValueError(f"{name} is {value!r}; give a number in {'[' if allow_zero else '('}0, 1).")
-    return float(value)
 
 
 def all_or_nothing(fit: Method) -> Method:
@@ -158,7 +142,7 @@ class AnnealingEstimator(PartitionEstimator):
     def set_params(self, **params: Any) -> Self:
         """Set parameters. A new ``forgetting`` applies at once; the others take effect in ``fit``."""
         if "forgetting" in params and self.__sklearn_is_fitted__():
-            self._book.settings[FORGETTING] = as_share(params["forgetting"], "forgetting")
+            self._book.settings[FORGETTING] = as_number(params["forgetting"], "forgetting", below=1)
         super().set_params(**params)
         return self
 
@@ -166,9 +150,9 @@ class AnnealingEstimator(PartitionEstimator):
         return as_count(getattr(self, self._size_name), self._size_name, limit=_MAX_CELLS)
 
     def _new_book(self, X: FloatArray, labels: FloatArray | None = None) -> Codebook:
-        as_share(self.cooling, "cooling", allow_zero=False)
+        as_number(self.cooling, "cooling", positive=True, below=1)
         divergence = as_divergence(self.divergence, X, labels)
-        return Codebook(X.shape[1], divergence, forgetting=as_share(self.forgetting, "forgetting"))
+        return Codebook(X.shape[1], divergence, forgetting=as_number(self.forgetting, "forgetting", below=1))
 
     @property
     def _book(self) -> Codebook:

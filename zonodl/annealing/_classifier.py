@@ -6,9 +6,9 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sklearn.base import ClassifierMixin
 
-from zonodl._core.arrays import FloatArray
+from zonodl._core.arrays import FloatArray, RandomStateLike, as_generator
 
-from ._base import AnnealingEstimator, RandomStateLike, all_or_nothing, as_generator, check_pairs, lone_target
+from ._base import AnnealingEstimator, all_or_nothing, check_pairs, lone_target
 from ._codebook import Codebook
 from ._divergences import DivergenceLike
 from ._labels import Labels, extend_labels

@@ -7,10 +7,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin
 
-from zonodl._core.arrays import FloatArray, IntArray
+from zonodl._core.arrays import FloatArray, IntArray, RandomStateLike, as_generator
 from zonodl._core.errors import ConvergenceWarning
 
-from ._base import AnnealingEstimator, RandomStateLike, all_or_nothing, as_generator, check_rows
+from ._base import AnnealingEstimator, all_or_nothing, check_rows
 from ._divergences import DivergenceLike
 from ._quench import quench
 from ._schedule import Annealer, Stage

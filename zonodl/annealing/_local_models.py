@@ -14,19 +14,13 @@ from sklearn.base import clone
 
 from zonodl._core.arrays import FloatArray, IntArray
 from zonodl._core.errors import LimitError
+from zonodl._core.groups import group_rows
 from zonodl._core.jit import simd_kernel
 
 from ._base import check_pairs, in_range
 from ._ridge import solve_ridges
 
 _MAX_MOMENTS = 2**26
-
-
-def group_rows(cells: IntArray, size: int) -> list[IntArray]:
-    """Return the rows that belong to each of ``size`` cells."""
-    order = np.argsort(cells.astype(np.min_scalar_type(size)), kind="stable")
-    ends = np.bincount(cells, minlength=size).cumsum().tolist()
-    return [order[start:end] for start, end in zip([0, *ends], ends, strict=False)]
 
 
 @simd_kernel

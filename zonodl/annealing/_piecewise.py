@@ -11,11 +11,19 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
 from sklearn.utils.validation import check_is_fitted
 
-from zonodl._core.arrays import FloatArray, IntArray, as_count, as_floats
+from zonodl._core.arrays import (
+    FloatArray,
+    IntArray,
+    RandomStateLike,
+    as_count,
+    as_floats,
+    as_generator,
+    as_number,
+)
 from zonodl._core.errors import ConvergenceWarning, LimitError
 from zonodl._core.progress import progress_bar
 
-from ._base import RandomStateLike, all_or_nothing, as_generator, as_share, check_pairs, check_rows
+from ._base import all_or_nothing, check_pairs, check_rows
 from ._piecewise_stream import Stream
 
 if TYPE_CHECKING:
@@ -231,7 +239,7 @@ class PiecewiseAffineRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         return rows
 
     def _capacity(self) -> int:
-        memory, rate = as_count(self.memory, "memory"), as_share(self.forgetting, "forgetting")
+        memory, rate = as_count(self.memory, "memory"), as_number(self.forgetting, "forgetting", below=1)
         return round(min(memory, 2 / rate)) if rate else memory
 
     def _start(self, rows: FloatArray) -> None:

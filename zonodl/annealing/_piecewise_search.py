@@ -9,9 +9,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from zonodl._core.arrays import BoolArray, FloatArray, IntArray
+from zonodl._core.groups import group_rows
 from zonodl._core.jit import simd_kernel
 
-from ._local_models import group_rows
 from ._piecewise_cells import compact, grams, merge_cells
 from ._piecewise_separators import fit_separators, probabilities
 

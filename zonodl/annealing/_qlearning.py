@@ -7,11 +7,10 @@ from typing import Any, Literal, Self
 import numpy as np
 from sklearn.exceptions import NotFittedError
 
-from zonodl._core.arrays import FloatArray, as_count
+from zonodl._core.arrays import FloatArray, RandomStateLike, as_count, as_generator, as_number
 from zonodl._core.blas import serial_blas
 from zonodl._core.progress import progress_bar
 
-from ._base import RandomStateLike, as_generator, as_share
 from ._codebook import Codebook
 from ._piecewise_cells import distinct_rows
 from ._qlearning_spaces import Spaces
@@ -120,8 +119,8 @@ class QLearner:
         if split_on not in ("td_error", "density"):
             raise ValueError(f"split_on is {split_on!r}; give 'td_error' or 'density'.")
         self.max_cells = as_count(max_cells, "max_cells")
-        self.discount = as_share(discount, "discount")
-        self.exploration = as_share(exploration, "exploration")
+        self.discount = as_number(discount, "discount", below=1)
+        self.exploration = as_number(exploration, "exploration", below=1)
         self.memory = as_count(memory, "memory")
         self.split_on, self.random_state = split_on, random_state
         self.history_: list[Round] = []

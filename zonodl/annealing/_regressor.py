@@ -7,17 +7,9 @@ from numpy.typing import ArrayLike
 from sklearn.base import MultiOutputMixin, RegressorMixin
 from sklearn.utils.metaestimators import available_if
 
-from zonodl._core.arrays import FloatArray, IntArray
+from zonodl._core.arrays import FloatArray, IntArray, RandomStateLike, as_generator
 
-from ._base import (
-    LARGEST,
-    AnnealingEstimator,
-    RandomStateLike,
-    all_or_nothing,
-    as_generator,
-    check_rows,
-    lone_target,
-)
+from ._base import LARGEST, AnnealingEstimator, all_or_nothing, check_rows, lone_target
 from ._codebook import Codebook
 from ._divergences import Divergence, DivergenceLike
 from ._kernels import FORGETTING

@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sklearn.utils.validation import check_is_fitted
 
-from zonodl._core.arrays import FloatArray, IntArray, as_count
+from zonodl._core.arrays import FloatArray, IntArray, as_count, as_generator, as_number
 
-from ._base import PartitionEstimator, as_generator, as_share, check_rows
+from ._base import PartitionEstimator, check_rows
 from ._kernels import SQUARED
 from ._resolutions import Level, as_levels
 from ._schedule import progress_if
@@ -111,7 +111,7 @@ class TreeEstimator(PartitionEstimator):
         return Divider(self.supervised, self.learn_metric, select_bases=False)
 
     def _stopping(self) -> tuple[int, float]:
-        return as_count(self.min_samples_leaf, "min_samples_leaf"), as_share(self.tol, "tol")
+        return as_count(self.min_samples_leaf, "min_samples_leaf"), as_number(self.tol, "tol", below=1)
 
     def _local_model(self, leaf: int) -> Any:
         raise NotImplementedError

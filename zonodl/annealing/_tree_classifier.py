@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sklearn.base import ClassifierMixin
 
-from zonodl._core.arrays import FloatArray, IntArray
+from zonodl._core.arrays import FloatArray, IntArray, RandomStateLike
 
-from ._base import RandomStateLike, all_or_nothing, check_pairs, lone_target
+from ._base import all_or_nothing, check_pairs, lone_target
 from ._divergences import Divergence, DivergenceLike
 from ._labels import Labels, extend_labels
 from ._resolutions import Level, WaveletPackets, as_levels

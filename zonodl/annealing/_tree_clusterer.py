@@ -6,9 +6,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import ClusterMixin
 
-from zonodl._core.arrays import FloatArray, IntArray, as_count
+from zonodl._core.arrays import FloatArray, IntArray, RandomStateLike, as_count
 
-from ._base import RandomStateLike, all_or_nothing, check_rows
+from ._base import all_or_nothing, check_rows
 from ._divergences import Divergence, DivergenceLike
 from ._resolutions import Level
 from ._tree_base import TreeEstimator

@@ -12,12 +12,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from zonodl._core.arrays import FloatArray, IntArray
+from zonodl._core.groups import group_rows
 from zonodl._core.parallel import parallel_map
 from zonodl._core.progress import progress_bar
 
 from ._kernels import update_means
 from ._lanes import MAX_LANES
-from ._local_models import group_rows
 from ._resolutions import Level
 from ._tree_feedback import Divider
 from ._tree_routing import Node, Router

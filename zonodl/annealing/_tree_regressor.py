@@ -7,9 +7,9 @@ from numpy.typing import ArrayLike, NDArray
 from sklearn.base import MultiOutputMixin, RegressorMixin
 from sklearn.utils.metaestimators import available_if
 
-from zonodl._core.arrays import FloatArray
+from zonodl._core.arrays import FloatArray, RandomStateLike
 
-from ._base import RandomStateLike, all_or_nothing, check_rows
+from ._base import all_or_nothing, check_rows
 from ._divergences import DivergenceLike
 from ._local_models import (
     AffineFit,

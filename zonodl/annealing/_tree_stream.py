@@ -7,9 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from zonodl._core.arrays import FloatArray, IntArray
+from zonodl._core.groups import group_rows
 
 from ._kernels import update_means
-from ._local_models import LazyFit, group_rows
+from ._local_models import LazyFit
 from ._schedule import has_moved
 from ._tree_growth import Batch, Cell, Growth
 from ._tree_routing import Routes

@@ -13,6 +13,7 @@ import scipy.sparse as sp
 from cvxpy.problems.problem_form import ProblemForm
 from numpy.typing import ArrayLike
 
+from zonodl._core.arrays import as_number
 from zonodl.modeling import Problem
 from zonodl.solvers import has_integers
 
@@ -87,8 +88,8 @@ def as_instance(given: ProblemLike, name: str) -> Instance:
                 f"The optimum of {name!r} is {optimum!r}; give a finite number, 'infeasible' or 'unbounded'."
             )
         optimum = float(np.asarray(optimum))
-    if instance.size is not None and not 0 < instance.size < math.inf:
-        raise ValueError(f"The size of {name!r} is {instance.size!r}; give a positive number.")
+    if instance.size is not None:
+        as_number(instance.size, f"The size of {name!r}", positive=True)
     if instance.twin_values and instance.twin is None:
         raise ValueError(f"Problem {name!r} has twin_values but no twin.")
     steps = [_by_parameter(problem, step, name) for step in instance.steps]

@@ -6,7 +6,6 @@ import uuid
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, suppress
 from datetime import UTC, datetime
-from numbers import Real
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +13,7 @@ import cloudpickle
 import cvxpy as cp
 from cvxpy.lin_ops.lin_utils import ID_COUNTER
 
-from zonodl._core.arrays import as_vector
+from zonodl._core.arrays import as_number, as_vector
 from zonodl._core.files import PathLike
 from zonodl._core.parallel import parallel_map, thread_count, use_scheduler
 from zonodl._core.progress import progress_bar
@@ -82,15 +81,12 @@ def run(
     ['solved', 'unsupported']
     """
     entrants, levels = as_entrants(solvers), _as_tolerances(tolerances)
-    if not isinstance(time_limit, Real) or not 0 < time_limit <= _LONGEST_LIMIT:
-        raise ValueError(
-            f"time_limit is {time_limit!r}; give seconds, above 0 and at most {_LONGEST_LIMIT:g}."
-        )
+    time_limit = as_number(time_limit, "time_limit", positive=True, at_most=_LONGEST_LIMIT)
     thread_count(n_jobs)
     instances = as_instances(problems)
     plan = Record(
         datetime.now(UTC).isoformat(timespec="seconds"),
-        float(time_limit),
+        time_limit,
         describe_machine(),
         {name: _describe(name, instance) for name, instance in instances.items()},
         {label: entrant.describe() for label, entrant in entrants.items()},

@@ -9,7 +9,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from zonodl._core.arrays import FloatArray
+from zonodl._core.arrays import FloatArray, as_number
 
 from ._instance import KINDS
 from ._tables import duration
@@ -71,8 +71,7 @@ def scores(rows: Iterable[Row], by: str | None, time_limit: float, shift: float)
     """Score each solver in each group. The best come first: most solved, then fastest."""
     if by not in ("kind", "family", "problem", None):
         raise ValueError(f"by is {by!r}; choose 'kind', 'family', 'problem' or None.")
-    if not 0 <= shift < math.inf:
-        raise ValueError(f"shift is {shift!r}; give seconds, at least 0.")
+    shift = as_number(shift, "shift")
     attempted = [row for row in rows if row.outcome != "unsupported"]
     groups = grouped(attempted, lambda row: "all" if by is None else str(getattr(row, by) or row.problem))
     table = []

@@ -9,7 +9,7 @@ from typing import cast
 import numpy as np
 from numpy.typing import ArrayLike
 
-from zonodl._core.arrays import FloatArray
+from zonodl._core.arrays import FloatArray, as_number
 from zonodl._core.errors import UndecidedError
 from zonodl._core.lp_scaling import ROUNDING, TOLERANCE, clean_product
 from zonodl.control._controllable import MAX_FACETS, Predecessor
@@ -17,7 +17,6 @@ from zonodl.control._sums import image_sum
 from zonodl.control._system import (
     accepts_system,
     as_compact,
-    as_positive,
     as_set,
     as_square,
     as_zonotope,
@@ -93,7 +92,11 @@ def is_invariant(
     (False, array([1.]), array([0.6]))
     """
     A = as_square(A)
-    S, W, tol = as_set(S, "S", len(A)), as_compact(W, "W", len(A)), as_positive(tol, "tol", 1.0)
+    S, W, tol = (
+        as_set(S, "S", len(A)),
+        as_compact(W, "W", len(A)),
+        as_number(tol, "tol", positive=True, below=1),
+    )
     before = None if U is None else Predecessor(A, input_matrix(B, len(A)), None, U, W)
     if S.is_empty():
         return InvarianceCheck(True)

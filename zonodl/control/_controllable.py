@@ -8,7 +8,7 @@ from contextlib import suppress
 import numpy as np
 from numpy.typing import ArrayLike
 
-from zonodl._core.arrays import FloatArray, as_count
+from zonodl._core.arrays import FloatArray, as_count, as_number
 from zonodl._core.errors import ConvergenceWarning, LimitError, SolverError
 from zonodl._core.lp import LinearOracle
 from zonodl._core.lp_scaling import FLATNESS, clean_product, row_norms
@@ -20,7 +20,6 @@ from zonodl.control._system import (
     as_columns,
     as_compact,
     as_constraint,
-    as_positive,
     as_square,
     half_widths,
     lqr,
@@ -186,7 +185,7 @@ def maximal_control_invariant(
     (True, 'inner')
     """
     before = Predecessor(A, B, X, U, W)
-    tol = max(as_positive(tol, "tol", 1.0), 1e-8)
+    tol = max(as_number(tol, "tol", positive=True, below=1), 1e-8)
     max_iter, max_facets = as_count(max_iter, "max_iter"), as_count(max_facets, "max_facets")
     outer = before.X.minimal()
     history = [len(outer.b)]

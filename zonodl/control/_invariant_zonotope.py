@@ -13,17 +13,15 @@ import cvxpy as cp
 import numpy as np
 from numpy.typing import ArrayLike
 
-from zonodl._core.arrays import FloatArray, as_vector
+from zonodl._core.arrays import FloatArray, as_number, as_vector
 from zonodl._core.errors import InfeasibleError, SolverError
 from zonodl._core.lp_scaling import row_norms
 from zonodl.control._directions import distinct, modal_directions
-from zonodl.control._open_problem import flatten
 from zonodl.control._system import (
     accepts_system,
     as_columns,
     as_compact,
     as_constraint,
-    as_positive,
     as_square,
     as_zonotope,
     half_widths,
@@ -35,7 +33,7 @@ from zonodl.control._system import (
 )
 from zonodl.modeling import PolytopeVariable, Problem, ZonotopeExpression, subset, volume_root
 from zonodl.sets import ConvexSet, Polytope, Zonotope
-from zonodl.solvers import compile, solve
+from zonodl.solvers import compile, own_constraints, solve
 
 _MAX_FACET_PAIRS = 600
 
@@ -143,8 +141,7 @@ def invariant_zonotope_program(
     X, W = as_constraint(X, "X", n), as_compact(W, "W", n)
     if 0 <= X.affine_dim() < n:
         raise ValueError("X is flat, so no zonotope in it has a volume. Use maximal_invariant instead.")
-    if as_positive(contraction, "contraction") > 1:
-        raise ValueError(f"contraction is {contraction!r}; give at most 1.")
+    contraction = as_number(contraction, "contraction", positive=True, at_most=1)
     axes, closed, inputs = state_units(A, X), A, None
     if U is not None:
         B = input_matrix(B, n)
@@ -245,7 +242,7 @@ def invariant_zonotope(
             A, X, W, B=B, U=U, generators=generators, contraction=contraction * (1 - margin)
         )
         Z, own = program.zonotope, program.problem.constraints
-        problem = Problem(program.problem.objective, own + flatten(constraints(Z) if constraints else []))
+        problem = Problem(program.problem.objective, own + own_constraints(constraints, Z))
         try:
             solve(problem, solver=solver)
         except InfeasibleError:

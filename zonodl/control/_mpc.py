@@ -17,7 +17,7 @@ from zonodl._core.progress import progress_bar
 from zonodl.control import _design
 from zonodl.control._mpc_results import MPCStep, Simulation
 from zonodl.control._mrpi import minimal_rpi
-from zonodl.control._open_problem import OpenProblem, flatten
+from zonodl.control._open_problem import OpenProblem
 from zonodl.control._system import (
     accepts_system,
     as_columns,
@@ -29,7 +29,7 @@ from zonodl.control._system import (
 )
 from zonodl.modeling import member
 from zonodl.sets import ConvexSet, Polytope
-from zonodl.solvers import NotCompilableError, compile, solve
+from zonodl.solvers import NotCompilableError, compile, flatten_constraints, solve
 
 _MAX_HORIZON = 20_000
 _MAX_STEPS = 10_000_000
@@ -105,7 +105,7 @@ class _Controller:
         variables work too, through CVXPY rather than the compiled path. The guarantees of feasibility and
         stability cover only the constraints that the design knew of.
         """
-        self._problem.constraints = [*self._problem.constraints, *flatten(constraints)]
+        self._problem.constraints = [*self._problem.constraints, *flatten_constraints(constraints)]
 
     def step(self, x: ArrayLike) -> MPCStep:
         """Plan from the measured state and return the move.

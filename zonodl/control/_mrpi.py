@@ -9,13 +9,12 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import ArrayLike
 
-from zonodl._core.arrays import FloatArray, as_count
+from zonodl._core.arrays import FloatArray, as_count, as_number
 from zonodl._core.errors import LimitError
 from zonodl.control._sums import image_sum
 from zonodl.control._system import (
     accepts_system,
     as_compact,
-    as_positive,
     as_square,
     half_widths,
     powers_times,
@@ -147,7 +146,7 @@ class _Stop:
             return cls(name, as_count(value, name))
         if name == "alpha" and value == 0:
             return cls(name, 0.0)
-        return cls(name, as_positive(value, name, 1.0 if name == "alpha" else np.inf))
+        return cls(name, as_number(value, name, positive=True, below=1.0 if name == "alpha" else np.inf))
 
     def search(
         self, A: FloatArray, width: int, measure: Callable[[FloatArray], tuple[FloatArray, FloatArray]]

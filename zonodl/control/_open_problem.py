@@ -8,6 +8,7 @@ from typing import Any
 import cvxpy as cp
 
 from zonodl.modeling import Problem
+from zonodl.solvers import flatten_constraints
 
 
 class OpenProblem(Problem):
@@ -36,21 +37,8 @@ class OpenProblem(Problem):
 
     def _become(self, objective: cp.Minimize | cp.Maximize, constraints: Iterable[cp.Constraint]) -> None:
         """Start afresh, since CVXPY caches much about a problem."""
-        fresh = Problem(objective, flatten(constraints))
+        fresh = Problem(objective, flatten_constraints(constraints))
         self.__dict__ = fresh.__dict__ | {"revision": self.revision + 1}
-
-
-def flatten(constraints: Iterable[Any]) -> list[cp.Constraint]:
-    """Join constraints and lists of them, such as ``member`` and ``subset`` return."""
-    flat = []
-    for item in constraints:
-        if isinstance(item, list | tuple):
-            flat += flatten(item)
-        elif isinstance(item, cp.Constraint):
-            flat.append(item)
-        else:
-            raise TypeError(f"Expected a CVXPY constraint, or a list of them; got {item!r:.60}.")
-    return flat
 
 
 def _writing_through(edit: Callable[..., Any]) -> Any:

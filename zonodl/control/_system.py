@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from numbers import Real
 from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from zonodl._core.arrays import FloatArray, as_floats, as_matrix
+from zonodl._core.arrays import FloatArray, as_floats, as_matrix, as_number
 from zonodl.sets import Box, ConvexSet, Polytope, Zonotope
 
 Result = TypeVar("Result")
@@ -91,13 +90,6 @@ def input_matrix(B: ArrayLike | None, n: int) -> FloatArray:
     if B is None:
         raise ValueError("U is given without B; give both, or neither.")
     return as_columns(B, "B", n)
-
-
-def as_positive(value: object, name: str, below: float = np.inf) -> float:
-    if isinstance(value, bool) or not isinstance(value, Real) or not 0 < float(value) < below:
-        wanted = "a positive number" if below == np.inf else f"a number between 0 and {below:g}"
-        raise ValueError(f"{name} is {value!r}; give {wanted}.")
-    return float(value)
 
 
 def as_set(S: object, name: str, dim: int) -> ConvexSet:
@@ -239,7 +231,7 @@ def lqr(A: FloatArray, B: FloatArray, Q: FloatArray, R: FloatArray) -> tuple[Flo
 
 
 def as_order(order: object) -> float:
-    if (checked := as_positive(order, "order")) < 1:
+    if (checked := as_number(order, "order", positive=True)) < 1:
         raise ValueError(f"order is {order!r}; give at least 1, which is a box.")
     return checked
 

@@ -1,31 +1,12 @@
 """The constraints that a user puts on each zonotope."""
 
-from collections.abc import Iterable
-
 import cvxpy as cp
 
 from zonodl._core.arrays import FloatArray
 from zonodl.modeling import ZonotopeExpression
+from zonodl.solvers import own_constraints
 
-from ._task import Constraints, Task
-
-
-def own_constraints(constraints: Constraints | None, zonotope: ZonotopeExpression) -> list[cp.Constraint]:
-    """Call the user's ``constraints`` on a zonotope, and check what comes back."""
-    if constraints is None:
-        return []
-    if not callable(constraints):
-        raise TypeError("constraints must be a function of one zonotope, such as lambda Z: [Z.scales <= 1].")
-    made = constraints(zonotope)
-    items = list(made) if isinstance(made, Iterable) else [made]
-    for item in items:
-        if not isinstance(item, cp.Constraint):
-            raise TypeError(
-                f"constraints must return a flat list of CVXPY constraints; got {type(item).__name__}."
-            )
-        if not item.is_dcp():
-            raise ValueError(f"constraints must be convex, and this one is not DCP: {item}")
-    return items
+from ._task import Task
 
 
 class _Watched(ZonotopeExpression):

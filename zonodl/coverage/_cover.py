@@ -6,13 +6,12 @@ import time
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from numbers import Real
 from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from zonodl._core.arrays import FloatArray, as_count
+from zonodl._core.arrays import FloatArray, as_count, as_number
 from zonodl._core.errors import ConvergenceWarning, InfeasibleError
 from zonodl._core.progress import progress_bar
 from zonodl.sets import Union
@@ -244,12 +243,11 @@ def cover(
 def _checked_options(count: int | None, target: float | None, effort: float, time_limit: float | None) -> int:
     if count is None and target is None:
         raise ValueError("Give a count of zonotopes, or a target share to cover.")
-    if target is not None and not (isinstance(target, Real) and 0 < target <= 1):
-        raise ValueError(f"target is {target!r}; give a share above 0 and at most 1, such as 0.95.")
-    if not (isinstance(effort, Real) and 0 < effort < np.inf):
-        raise ValueError(f"effort is {effort!r}; give a positive number.")
-    if time_limit is not None and not (isinstance(time_limit, Real) and time_limit > 0):
-        raise ValueError(f"time_limit is {time_limit!r}; give a positive number of seconds.")
+    if target is not None:
+        as_number(target, "target", positive=True, at_most=1)
+    as_number(effort, "effort", positive=True)
+    if time_limit not in (None, np.inf):
+        as_number(time_limit, "time_limit", positive=True)
     return _COUNT_FOR_TARGET if count is None else as_count(count, "count", limit=MAX_COUNT)
 
 

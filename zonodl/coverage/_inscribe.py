@@ -12,9 +12,8 @@ from zonodl._core.arrays import FloatArray
 from zonodl._core.errors import InfeasibleError
 from zonodl.modeling import Problem, ZonotopeExpression, ZonotopeVariable, subset, volume_root
 from zonodl.sets import ConvexSet, Zonotope
-from zonodl.solvers import solve
+from zonodl.solvers import own_constraints, solve
 
-from ._constraints import own_constraints
 from ._fitting import lone_family
 from ._frame import Frame, checked_generators, checked_region
 from ._region import prepare_region

@@ -11,14 +11,13 @@ import numpy as np
 import scipy.optimize
 from numpy.typing import ArrayLike
 
-from zonodl._core.arrays import FloatArray, as_vector
+from zonodl._core.arrays import FloatArray, as_number, as_vector
 from zonodl._core.errors import InfeasibleError, SolverError
 from zonodl.modeling import Problem, ZonotopeExpression, ZonotopeVariable, subset, volume_root
 from zonodl.sets import Polytope, Union, Zonotope
-from zonodl.solvers import solve
+from zonodl.solvers import own_constraints, solve
 
 from ._ascent import beside, set_norm, settle, volume_gradient
-from ._constraints import own_constraints
 from ._frame import checked_region
 from ._layout import Family, Layout
 from ._region import prepare_region
@@ -149,8 +148,7 @@ def refinement_program(
     >>> round(program.value.volume(), 4)
     4.0
     """
-    if not 0 < step < np.inf:
-        raise ValueError(f"step is {step!r}; give a positive number.")
+    step = as_number(step, "step", positive=True)
     if homogeneous and generators is None:
         raise ValueError("homogeneous scaling needs the generators that are scaled.")
     place, parts = prepare_region(region, obstacles), list(zonotopes)

@@ -9,9 +9,10 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy.special import ndtr, softmax
 from sklearn.base import BaseEstimator, ClassifierMixin
-from sklearn.utils import check_random_state
 from sklearn.utils.metadata_routing import UNUSED
 from sklearn.utils.validation import check_is_fitted, validate_data
+
+from zonodl._core.arrays import RandomStateLike, as_generator, as_number
 
 from .._core.arrays import BoolArray, FloatArray, IntArray, as_count, as_matrix
 from .._core.progress import progress_bar
@@ -119,7 +120,7 @@ class FaultLocator(ClassifierMixin, BaseEstimator):
     learner_params : dict, optional
         Further arguments for the learner in :mod:`zonodl.sparse`, such as ``sparsity``, ``alpha`` and
         ``beta`` for ``"lcksvd"``, or ``laplacian`` for ``"graph"``.
-    random_state : int, RandomState or None
+    random_state : int, RandomState, Generator or None
 
     Attributes
     ----------
@@ -147,7 +148,7 @@ class FaultLocator(ClassifierMixin, BaseEstimator):
         noise_floor: ArrayLike | None = None,
         atoms_per_fault: int | None = None,
         learner_params: dict[str, Any] | None = None,
-        random_state: int | np.random.RandomState | None = 0,
+        random_state: RandomStateLike = 0,
     ) -> None:
         self.method = method
         self.false_alarm_rate = false_alarm_rate
@@ -188,7 +189,7 @@ class FaultLocator(ClassifierMixin, BaseEstimator):
         classes, faults = number_faults(names)
         check_size(len(classes), R.shape[1])
         quiet = None if healthy is None else self._as_healthy(healthy)
-        seed = int(check_random_state(self.random_state).randint(2**31))
+        seed = int(as_generator(self.random_state).integers(2**31))
 
         self._noise = Noise.estimate(R, faults, quiet, self.noise_floor)
         rng = np.random.default_rng(seed)
@@ -270,8 +271,7 @@ class FaultLocator(ClassifierMixin, BaseEstimator):
         from ._overlap import overlaps
 
         check_is_fitted(self)
-        if not 0 < error < 0.5:
-            raise ValueError(f"error is {error}; give a probability between 0 and 0.5.")
+        error = as_number(error, "error", positive=True, below=0.5)
         if len(self.classes_) < 2:
             return []
         rays = self._rays
@@ -317,8 +317,7 @@ class FaultLocator(ClassifierMixin, BaseEstimator):
         if self.method not in _MODELS:
             raise ValueError(f"method is {self.method!r}; give one of {list(_MODELS)}.")
         for name in ("false_alarm_rate", "coverage"):
-            if not 0 < getattr(self, name) < 1:
-                raise ValueError(f"{name} is {getattr(self, name)!r}; give a share between 0 and 1.")
+            as_number(getattr(self, name), name, positive=True, below=1)
 
     def _as_residuals(self, X: ArrayLike) -> FloatArray:
         check_is_fitted(self, "classes_")

@@ -9,7 +9,9 @@ from typing import TYPE_CHECKING, Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._core.arrays import FloatArray, IntArray, as_count, as_matrix, as_vector
+from zonodl._core.arrays import as_number
+
+from .._core.arrays import FloatArray, IntArray, as_count, as_matrix
 from .._core.errors import LimitError
 from ._joint import joint_search
 from ._rules import PlacementRules, as_columns, as_distances
@@ -315,8 +317,7 @@ class _Span:
         return np.asarray((self.rest**2).sum(axis=0))
 
     def costs(self, chosen: list[int], distances: FloatArray | None, weight: float) -> FloatArray:
-        if as_vector(weight, "distance_weight", 1)[0] < 0:
-            raise ValueError(f"distance_weight is {weight}; give a number of at least 0.")
+        weight = as_number(weight, "distance_weight")
         if not chosen:
             return np.asarray(-self.energies)
         projected = np.maximum(self.energies - self.unexplained(chosen), 0)

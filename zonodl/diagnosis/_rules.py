@@ -76,6 +76,8 @@ class PlacementRules:
         """Return all the rules as constraints on a boolean vector with an entry per candidate."""
         import cvxpy as cp
 
+        from zonodl.solvers import own_constraints
+
         rules: list[cp.Constraint] = [cp.sum(selected) == self.n_sensors]
         if self.required:
             rules.append(selected[self.required] == 1)
@@ -86,10 +88,7 @@ class PlacementRules:
         if self.conflicts is not None and self.conflicts.any():
             first, second = np.nonzero(np.triu(self.conflicts))
             rules.append(selected[first] + selected[second] <= 1)
-        if self.constraints is not None:
-            own = self.constraints(selected)
-            rules.extend([own] if isinstance(own, cp.Constraint) else own)
-        return rules
+        return rules + own_constraints(self.constraints, selected)
 
     def open_to(self, chosen: Sequence[int]) -> BoolArray:
         """Mark the candidates that could join ``chosen``. Exact without spacing and own constraints."""

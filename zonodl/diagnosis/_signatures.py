@@ -8,6 +8,9 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy.sparse import csc_array
 
+from zonodl._core.groups import group_rows
+from zonodl._core.lp_scaling import row_norms
+
 from .._core.arrays import FloatArray, IntArray, as_vector
 
 _FLOOR_UNMEASURED, _FLOOR_MEASURED = 1e-3, 2e-4  # without and with healthy residuals to show the noise
@@ -31,9 +34,7 @@ def number_faults(labels: NDArray[Any]) -> tuple[NDArray[Any], IntArray]:
 
 def by_fault(samples: FloatArray, faults: IntArray) -> Iterator[FloatArray]:
     """Yield the rows of fault 0, fault 1 and so on."""
-    order = np.argsort(faults, kind="stable")
-    for rows in np.split(order, np.cumsum(np.bincount(faults))[:-1]):
-        yield samples[rows]
+    return (samples[rows] for rows in group_rows(faults, int(faults.max(initial=0)) + 1))
 
 
 def fault_means(samples: FloatArray, faults: IntArray, weights: FloatArray | float = 1.0) -> FloatArray:
@@ -184,8 +185,7 @@ class Rays:
 
 def unit_rows(rows: FloatArray) -> FloatArray:
     """Scale rows to length one, except those that are zero."""
-    lengths = np.linalg.norm(rows, axis=1, keepdims=True)
-    return np.asarray(rows / np.where(lengths > 0, lengths, 1.0))
+    return rows / row_norms(rows)[:, None]
 
 
 def _scatter(white: FloatArray, faults: IntArray, rays: Rays) -> tuple[FloatArray, FloatArray]:

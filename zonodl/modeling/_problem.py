@@ -10,10 +10,11 @@ from typing import Any
 import cvxpy as cp
 from cvxpy.reductions.solution import failure_solution
 
-from zonodl._core.arrays import as_count
+from zonodl._core.arrays import as_count, as_number
 from zonodl._core.errors import ConvergenceWarning
 from zonodl.solvers import (
     ScaledClarabel,
+    flatten_constraints,
     has_integers,
     solver_accuracy,
     solver_arguments,
@@ -69,8 +70,7 @@ class Problem(cp.Problem):
     def __init__(
         self, objective: cp.Minimize | cp.Maximize, constraints: Iterable[Any] | None = None
     ) -> None:
-        groups = (item if isinstance(item, list | tuple) else [item] for item in constraints or ())
-        super().__init__(objective, [constraint for group in groups for constraint in group])
+        super().__init__(objective, flatten_constraints(constraints or ()))
         self._value: Any
         self.gap: float | None = None
         self.gap_is_statistical = False
@@ -156,8 +156,7 @@ class Problem(cp.Problem):
             Passed to ``cp.Problem.solve``.
         """
         max_rounds = as_count(max_rounds, "max_rounds")
-        if not 0 < gap_tolerance < 1:
-            raise ValueError(f"gap_tolerance is {gap_tolerance!r}; give a number between 0 and 1.")
+        gap_tolerance = as_number(gap_tolerance, "gap_tolerance", positive=True, below=1)
         was_solved, self.gap = self.status == cp.OPTIMAL, None
         self.history, self._round_stats, self._round_compilation_time = [], None, None
         limits: dict[str, Any] = {"gap_tolerance": gap_tolerance, "max_rounds": max_rounds}

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
-from zonodl._core.arrays import BoolArray, FloatArray, as_count, as_floats, as_matrix, as_vector
+from zonodl._core.arrays import BoolArray, FloatArray, as_count, as_floats, as_matrix, as_number, as_vector
 from zonodl._core.lp_scaling import STRAY, TOLERANCE
 from zonodl.sets._arguments import Blur, as_axes, as_rows, frozen, is_numeric, is_symbolic
 
@@ -130,8 +130,7 @@ class BaseSet(ABC):
         -------
         bool or ndarray of shape (n_points,)
         """
-        if not 0 <= tol < np.inf:
-            raise ValueError(f"tol is {tol!r}; give a finite number that is not negative.")
+        tol = as_number(tol, "tol")
         rows, single = as_rows(points, "points", self.dim)
         inside = self._contains(rows, float(tol))
         # Zero has no size to measure rounding error by, so a point's other coordinates stand in.
@@ -189,8 +188,7 @@ class BaseSet(ABC):
         VolumeEstimate
             ``log_volume``, and ``error``: the half-width of its 95% interval, at most ``rtol``.
         """
-        if not 0 < rtol < np.inf:
-            raise ValueError(f"rtol is {rtol!r}; give a positive number, such as 0.05 for five percent.")
+        rtol = as_number(rtol, "rtol", positive=True)
         return self._estimate_volume(rtol, seed)
 
     def project(self, dims: int | Sequence[int]) -> Any:

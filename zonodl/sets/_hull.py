@@ -13,6 +13,7 @@ from zonodl._core.arrays import FloatArray, IntArray
 from zonodl._core.errors import LimitError, SolverError
 from zonodl._core.extras import require
 from zonodl._core.lp_scaling import TOLERANCE, row_norms
+from zonodl._core.parallel import run_aside
 from zonodl._core.progress import progress_bar
 from zonodl.sets._frame import Frame, point_frame
 
@@ -110,7 +111,7 @@ def _by_qhull(points: FloatArray, blur: float) -> Hull:
 
 
 def _by_qhull_aside(points: FloatArray, blur: float) -> Hull:
-    return lp_solve.run_aside(lambda: _by_qhull(points, blur), "Merging facets")
+    return run_aside(lambda: _by_qhull(points, blur), "Merging facets")
 
 
 def _by_cdd(points: FloatArray, blur: float) -> Hull:

@@ -9,4 +9,6 @@ from ._compile import CompiledProblem as CompiledProblem
 from ._compile import CompiledSolution as CompiledSolution
 from ._compile import compile as compile
 from ._compile_form import NotCompilableError as NotCompilableError
+from ._constraints import flatten_constraints as flatten_constraints
+from ._constraints import own_constraints as own_constraints
 from ._scaled_clarabel import ScaledClarabel as ScaledClarabel

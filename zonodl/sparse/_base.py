@@ -10,12 +10,12 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy.sparse import csr_array
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
-from sklearn.utils import check_array, check_random_state
+from sklearn.utils import check_array
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from zonodl._core.arrays import FloatArray, as_count
+from zonodl._core.arrays import FloatArray, RandomStateLike, as_count, as_number
 from zonodl._core.errors import ConvergenceWarning
-from zonodl.sparse._checks import as_sparsity, as_weight
+from zonodl.sparse._checks import as_sparsity
 from zonodl.sparse._plot import plot_atoms
 from zonodl.sparse._steps import Steps
 from zonodl.sparse._training import Training, Watcher, default_batch_size, train
@@ -41,7 +41,7 @@ class DictionaryLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseE
     solver: str | None
     constraints: Mapping[str, Any] | None
     n_jobs: int | None
-    random_state: Any
+    random_state: RandomStateLike
     components_: NDArray[Any]
     sparsity_: int
 
@@ -50,7 +50,7 @@ class DictionaryLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseE
     def _sizes(self, signals: NDArray[Any], default_atoms: int) -> tuple[int, int]:
         """Check the common parameters and the data's scale; return the numbers of atoms and of nonzeros."""
         as_count(self.max_iter, "max_iter")
-        as_weight(self.tol, "tol")
+        as_number(self.tol, "tol")
         peak = float(max(signals.max(), -signals.min()))
         if peak and not 1e-60 < peak < 1e60:
             raise ValueError(f"The largest entry of X is {peak:.3g}; rescale X to between 1e-60 and 1e60.")
@@ -59,11 +59,6 @@ class DictionaryLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseE
         if self.sparsity is None:
             return n_atoms, min(max(1, signals.shape[1] // 10), n_atoms)
         return n_atoms, as_sparsity(self.sparsity, n_atoms)
-
-    def _generator(self) -> np.random.Generator:
-        if isinstance(self.random_state, np.random.Generator):
-            return self.random_state
-        return np.random.default_rng(check_random_state(self.random_state).randint(2**31))
 
     def _coding_options(self) -> dict[str, Any]:
         return {}

@@ -9,10 +9,11 @@ import cvxpy as cp
 import numpy as np
 from numpy.typing import ArrayLike
 
-from zonodl._core.arrays import FloatArray, as_matrix, as_vector
+from zonodl._core.arrays import FloatArray, as_matrix, as_number, as_vector
 from zonodl._core.errors import LimitError, SolverError
-from zonodl.sparse._checks import as_sparsity, as_weight
-from zonodl.sparse._constraints import Constraints, in_units, own_constraints
+from zonodl.solvers import own_constraints
+from zonodl.sparse._checks import as_sparsity
+from zonodl.sparse._constraints import Constraints, in_units
 from zonodl.sparse._pursuit import normalized
 
 MAX_SUPPORTS = 1_000_000
@@ -105,7 +106,7 @@ def best_subset_problem(
     if bound is None:
         limits = _amplification(atoms / lengths, sparsity) * (norms > 0)
     else:
-        limits = as_weight(bound, "bound") * lengths / size
+        limits = as_number(bound, "bound") * lengths / size
         if constraints is None and limits.max() > _LOOSE:
             with suppress(LimitError):
                 limits = np.minimum(limits, _amplification(atoms / lengths, sparsity))

@@ -1,12 +1,11 @@
 """Checks of the arguments that the coders and learners share."""
 
-from numbers import Real
 from typing import Any
 
 import numpy as np
 from scipy.sparse import csr_array, issparse, triu
 
-from zonodl._core.arrays import as_count, as_floats, as_matrix
+from zonodl._core.arrays import as_count, as_floats, as_matrix, as_number
 
 
 def as_sparsity(sparsity: object, n_atoms: int) -> int:
@@ -17,18 +16,11 @@ def as_sparsity(sparsity: object, n_atoms: int) -> int:
     return count
 
 
-def as_weight(value: object, name: str) -> float:
-    """Return a finite number that is not negative."""
-    if isinstance(value, bool) or not isinstance(value, Real) or not 0 <= float(value) < float("inf"):
-        raise ValueError(f"{name} is {value!r}; give a finite number of at least 0.")
-    return float(value)
-
-
 def as_weight_or_auto(value: object, name: str) -> float | None:
     """Return a weight, or None for ``"auto"``."""
     if isinstance(value, str) and value != "auto":
         raise ValueError(f"{name} is {value!r}; give 'auto' or a number.")
-    return None if isinstance(value, str) else as_weight(value, name)
+    return None if isinstance(value, str) else as_number(value, name)
 
 
 def as_laplacian(values: Any, name: str, size: int) -> csr_array:

@@ -8,24 +8,11 @@ import numpy as np
 from cvxpy.constraints import Equality, Inequality
 
 from zonodl._core.arrays import FloatArray
+from zonodl.solvers import own_constraints
 
 Constraints: TypeAlias = Callable[[cp.Expression], cp.Constraint | Iterable[cp.Constraint]]
 
 _PROPORTIONAL = (cp.abs, cp.norm1, cp.norm_inf, cp.Pnorm, cp.max, cp.min, cp.maximum, cp.minimum)
-
-
-def own_constraints(constraints: Constraints | None, variable: cp.Expression) -> list[cp.Constraint]:
-    """Call the user's function on a variable, and check what it returns."""
-    if constraints is None:
-        return []
-    advice = "give a function that returns CVXPY constraints, such as lambda x: [x >= 0]."
-    if not callable(constraints):
-        raise ValueError(f"constraints is {constraints!r:.80}; {advice}")
-    made = constraints(variable)
-    added = list(made) if isinstance(made, Iterable) else [made]
-    if not all(isinstance(constraint, cp.Constraint) for constraint in added):
-        raise ValueError(f"The constraints function returned {made!r:.80}; {advice}")
-    return added
 
 
 def _inverse_size(*expressions: cp.Expression) -> FloatArray:

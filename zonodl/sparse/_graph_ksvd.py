@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from scipy.sparse import csr_array
 from sklearn.utils.validation import validate_data
 
-from zonodl._core.arrays import FloatArray, as_count
+from zonodl._core.arrays import FloatArray, RandomStateLike, as_count, as_generator
 from zonodl.sparse._base import FLOATS
 from zonodl.sparse._checks import as_laplacian, as_weight_or_auto
 from zonodl.sparse._graph_training import Penalties, code_on_graph, descend, weighted
@@ -98,7 +98,7 @@ class GraphKSVD(LabelledLearner):
         solver: str | None = None,
         constraints: Mapping[str, Any] | None = None,
         n_jobs: int | None = None,
-        random_state: Any = 0,
+        random_state: RandomStateLike = 0,
     ) -> None:
         self.n_atoms = n_atoms
         self.sparsity = sparsity
@@ -146,7 +146,7 @@ class GraphKSVD(LabelledLearner):
         if mu == 0 and graph is None:
             raise ValueError("mu is 0, which would leave one edge; give a positive mu or a laplacian.")
         samples = self._sample_graph(signals, sample_laplacian)
-        steps, rng = self._steps(sparsity), self._generator()
+        steps, rng = self._steps(sparsity), as_generator(self.random_state)
 
         if labels:
             atoms, stacked = self._stack(signals, labels, steps, rng)

@@ -7,9 +7,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils.validation import validate_data
 
-from zonodl._core.arrays import FloatArray, as_count, as_matrix
+from zonodl._core.arrays import FloatArray, RandomStateLike, as_count, as_generator, as_matrix, as_number
 from zonodl.sparse._base import FLOATS, DictionaryLearner
-from zonodl.sparse._checks import as_weight
 from zonodl.sparse._pursuit import normalized
 from zonodl.sparse._steps import Steps
 from zonodl.sparse._training import Stream, default_batch_size, first_atoms
@@ -87,7 +86,7 @@ class KSVD(DictionaryLearner):
         solver: str | None = None,
         constraints: Mapping[str, Any] | None = None,
         n_jobs: int | None = None,
-        random_state: Any = 0,
+        random_state: RandomStateLike = 0,
     ) -> None:
         self.n_atoms = n_atoms
         self.sparsity = sparsity
@@ -105,7 +104,7 @@ class KSVD(DictionaryLearner):
         self.random_state = random_state
 
     def _coding_options(self) -> dict[str, Any]:
-        goal = 0.0 if self.residual_norm is None else as_weight(self.residual_norm, "residual_norm")
+        goal = 0.0 if self.residual_norm is None else as_number(self.residual_norm, "residual_norm")
         return {"residual_norm": goal, "order_recursive": bool(self.order_recursive)}
 
     def _start(self, signals: FloatArray, rng: np.random.Generator) -> tuple[FloatArray, Steps, int]:
@@ -124,7 +123,7 @@ class KSVD(DictionaryLearner):
 
     def fit(self, X: ArrayLike, y: object = None) -> Self:
         """Learn the atoms from the rows of X. ``y`` is ignored."""
-        signals, rng = validate_data(self, X, dtype=FLOATS, order="C"), self._generator()
+        signals, rng = validate_data(self, X, dtype=FLOATS, order="C"), as_generator(self.random_state)
         atoms, steps, batch_size = self._start(signals, rng)
         training = self._train(atoms, signals, steps, rng, batch_size=batch_size, replace=self.replace_atoms)
         self.components_, self.sparsity_ = training.atoms.astype(signals.dtype), steps.sparsity
@@ -144,7 +143,7 @@ class KSVD(DictionaryLearner):
             steps, history = self._steps(self.sparsity_), self.error_history_
         else:
             signals = validate_data(self, X, dtype=FLOATS)
-            atoms, steps, batch_size = self._start(signals, self._generator())
+            atoms, steps, batch_size = self._start(signals, as_generator(self.random_state))
             self._stream, history = Stream(np.zeros(len(atoms)), batch_size), np.empty(0)
         error = self._stream.learn(atoms, signals, steps, replace=self.replace_atoms)
         self.components_, self.sparsity_ = atoms.astype(signals.dtype), steps.sparsity

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils.validation import validate_data
 
-from zonodl._core.arrays import FloatArray
+from zonodl._core.arrays import FloatArray, RandomStateLike, as_generator
 from zonodl.sparse._base import FLOATS
 from zonodl.sparse._graph_training import Penalties, descend
 from zonodl.sparse._labels import LabelledLearner, LabelTerms
@@ -108,7 +108,7 @@ class LCKSVD(LabelledLearner):
         solver: str | None = None,
         constraints: Mapping[str, Any] | None = None,
         n_jobs: int | None = None,
-        random_state: Any = 0,
+        random_state: RandomStateLike = 0,
     ) -> None:
         self.n_atoms = n_atoms
         self.sparsity = sparsity
@@ -128,7 +128,7 @@ class LCKSVD(LabelledLearner):
         """Learn D, A and W from the rows of X and their labels."""
         signals, y = validate_data(self, X, y, dtype=FLOATS)
         dim, (labels, sparsity) = signals.shape[1], self._label_terms(signals, y)
-        steps, rng = self._steps(sparsity), self._generator()
+        steps, rng = self._steps(sparsity), as_generator(self.random_state)
         start, stacked = self._stack(signals, labels, steps, rng)
         best = _BestPass(start, signals, labels, steps) if self.keep_best and labels.weights.all() else None
         keep_norms = steps.constrained & {"codes", "atoms"}  # rescaling would break such constraints

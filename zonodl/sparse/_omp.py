@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy.sparse import csc_array, csr_array, issparse
 
-from zonodl._core.arrays import as_floats
-from zonodl.sparse._checks import as_sparsity, as_weight
+from zonodl._core.arrays import as_floats, as_number
+from zonodl.sparse._checks import as_sparsity
 from zonodl.sparse._pursuit import DOUBLE_FLOOR, SINGLE_FLOOR, NotFiniteError, pursue
 
 if TYPE_CHECKING:
@@ -89,7 +89,7 @@ def omp(
     if sparsity is None and residual_norm is None:
         raise ValueError("Give a sparsity, a residual_norm, or both.")
     sparsity = n_atoms if sparsity is None else as_sparsity(sparsity, n_atoms)
-    residual_norm = 0.0 if residual_norm is None else as_weight(residual_norm, "residual_norm")
+    residual_norm = 0.0 if residual_norm is None else as_number(residual_norm, "residual_norm")
     signals = Y.T if Y.ndim == 2 else Y[None]
     single = D.dtype == Y.dtype == np.float32
 

@@ -7,9 +7,10 @@ import cvxpy as cp
 import numpy as np
 from numpy.typing import ArrayLike
 
-from zonodl._core.arrays import FloatArray, as_matrix, as_vector
-from zonodl.sparse._checks import as_laplacian, as_weight
-from zonodl.sparse._constraints import Constraints, own_constraints
+from zonodl._core.arrays import FloatArray, as_matrix, as_number, as_vector
+from zonodl.solvers import own_constraints
+from zonodl.sparse._checks import as_laplacian
+from zonodl.sparse._constraints import Constraints
 
 
 def _coding_parts(D: ArrayLike, y: ArrayLike) -> tuple[FloatArray, cp.Variable, cp.Parameter]:
@@ -92,9 +93,9 @@ def l1_problem(
     if penalty is not None:
         if residual_norm is not None:
             raise ValueError("Give a penalty or a residual_norm, not both.")
-        lasso = cp.sum_squares(residual) + as_weight(penalty, "penalty") * cp.norm1(x)
+        lasso = cp.sum_squares(residual) + as_number(penalty, "penalty") * cp.norm1(x)
         return cp.Problem(cp.Minimize(lasso), added)
-    radius = 0.0 if residual_norm is None else as_weight(residual_norm, "residual_norm")
+    radius = 0.0 if residual_norm is None else as_number(residual_norm, "residual_norm")
     fit = cp.norm(residual) <= radius if radius else atoms @ x == signal
     return cp.Problem(cp.Minimize(cp.norm1(x)), [fit, *added])
 
@@ -142,7 +143,7 @@ def atom_problem(
     d = cp.Variable(dim, name="d")
     fit = cp.Parameter(dim, name="Ex", value=errors @ as_vector(x, "x", n_users)) @ d
     if laplacian is not None:
-        weight = cp.Parameter(name="gamma", nonneg=True, value=as_weight(gamma, "gamma"))
+        weight = cp.Parameter(name="gamma", nonneg=True, value=as_number(gamma, "gamma"))
         fit -= weight / 2 * cp.quad_form(d, as_laplacian(laplacian, "laplacian", dim).toarray(), True)
     return cp.Problem(cp.Maximize(fit), [cp.norm(d) <= 1, *own_constraints(constraints, d)])
 
@@ -176,7 +177,7 @@ def ridge_problem(
     codes = as_matrix(X.toarray() if hasattr(X, "toarray") else X, "X")
     targets = as_matrix(T, "T", columns=codes.shape[1])
     M = cp.Variable((len(targets), len(codes)), name="M")
-    objective = cp.sum_squares(targets - M @ codes) + as_weight(ridge, "ridge") * cp.sum_squares(M)
+    objective = cp.sum_squares(targets - M @ codes) + as_number(ridge, "ridge") * cp.sum_squares(M)
     return cp.Problem(cp.Minimize(objective), own_constraints(constraints, M))
 
 
@@ -213,7 +214,7 @@ def laplacian_problem(
         raise ValueError(f"D has shape {atoms.shape}; a graph needs at least 2 rows.")
     L = cp.Variable((dim, dim), name="L", symmetric=True)
     roughness = cp.sum(cp.multiply(atoms @ atoms.T, L))
-    objective = as_weight(gamma, "gamma") * roughness + as_weight(mu, "mu") * cp.sum_squares(L)
+    objective = as_number(gamma, "gamma") * roughness + as_number(mu, "mu") * cp.sum_squares(L)
     # Not cp.upper_tri: CVXPY broadcasts its residual to a square, of dim⁴ / 4 entries.
     valid = [L[np.triu_indices(dim, 1)] <= 0, cp.sum(L, axis=1) == 0, cp.trace(L) == dim]
     return cp.Problem(cp.Minimize(objective), [*valid, *own_constraints(constraints, L)])

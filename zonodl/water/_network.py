@@ -12,6 +12,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import ArrayLike
 
+from zonodl._core.arrays import as_number
+
 from .._core.arrays import BoolArray, FloatArray, IntArray, as_vector
 from .._core.errors import LimitError, SolverError
 from .._core.files import PathLike
@@ -86,7 +88,7 @@ class Network:
 
     def __init__(self, path: PathLike, *, demand_scale: float = 1.0) -> None:
         self.name = Path(path).name
-        self.demand_scale = as_amount(demand_scale, "demand_scale")
+        self.demand_scale = as_number(demand_scale, "demand_scale")
         try:
             self._source = _read_source(path)
             engine = Engine.of(self._source)
@@ -231,7 +233,7 @@ class Network:
         emitters: dict[int, float] = {}
         for name, size in (leaks if leaks is not None else {}).items():
             node = int(self.indices([name])[0])
-            emitters[node] = emitters.get(node, 0.0) + as_amount(size, f"The leak at {name}")
+            emitters[node] = emitters.get(node, 0.0) + as_number(size, f"The leak at {name}")
         seconds = as_seconds(hours)
         engine = Engine.of(self._source)
         codes = engine.codes
@@ -282,14 +284,6 @@ def listing(names: Sequence[str], shown: int = 8) -> str:
     """Quote the first few names, and count the rest."""
     text = ", ".join(map(repr, names[:shown]))
     return text if len(names) <= shown else f"{text} and {len(names) - shown} more"
-
-
-def as_amount(value: float, name: str) -> float:
-    """Return a finite number of at least zero."""
-    amount = float(as_vector(value, name, 1)[0])
-    if amount < 0:
-        raise ValueError(f"{name} is {value}; give a number of at least 0.")
-    return amount
 
 
 def as_seconds(hours: ArrayLike | None) -> list[int]:

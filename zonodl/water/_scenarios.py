@@ -8,12 +8,14 @@ from functools import partial
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from zonodl._core.arrays import as_number
+
 from .._core.arrays import BoolArray, FloatArray, IntArray, as_count, as_vector
 from .._core.errors import LimitError
 from .._core.parallel import parallel_map
 from .._core.progress import progress_bar
 from ._engine import Engine, Leaks
-from ._network import NEGATIVE, HydraulicWarning, Network, State, as_amount, as_seconds
+from ._network import NEGATIVE, HydraulicWarning, Network, State, as_seconds
 from ._strides import Stride, longest_stride
 
 MAX_VALUES = 250_000_000
@@ -49,10 +51,9 @@ class Uncertainty:
     sensor_noise: float = 0.05
 
     def __post_init__(self) -> None:
-        as_amount(self.sensor_noise, "sensor_noise")
+        as_number(self.sensor_noise, "sensor_noise")
         for name in ("total_demand", "junction_demand"):
-            if as_amount(getattr(self, name), name) > 1:
-                raise ValueError(f"{name} is {getattr(self, name)}; give a share from 0 to 1, such as 0.05.")
+            as_number(getattr(self, name), name, at_most=1)
 
 
 _PRESETS = {"none": Uncertainty(0, 0, 0), "mild": Uncertainty(0.025, 0, 0.001), "hard": Uncertainty()}

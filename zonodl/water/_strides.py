@@ -69,19 +69,16 @@ class StridingEngine(Engine):
             call("settimeparam", code, _NEVER)
         call("settimeparam", codes.EN_PATTERNSTART, 0)
         self._legs = lru_cache(maxsize=None)(self._divide)
-        nodes = range(self.n_junctions + 1, self.n_nodes + 1)
-        controls = [
-            call("getcontrol", index + 1)[3:] for index in range(call("getcount", codes.EN_CONTROLCOUNT))
-        ]
+        n_controls = call("getcount", codes.EN_CONTROLCOUNT)
+        controls = [call("getcontrol", index + 1)[3:] for index in range(n_controls)]
         self._tanks = {
             node: _Tank(
-                *(
-                    call("getnodevalue", node, code)
-                    for code in (codes.EN_ELEVATION, codes.EN_MINLEVEL, codes.EN_MAXLEVEL)
-                ),
+                call("getnodevalue", node, codes.EN_ELEVATION),
+                call("getnodevalue", node, codes.EN_MINLEVEL),
+                call("getnodevalue", node, codes.EN_MAXLEVEL),
                 [level for watched, level in controls if watched == node],
             )
-            for node in nodes
+            for node in range(self.n_junctions + 1, self.n_nodes + 1)
             if call("getnodetype", node) == codes.EN_TANK
         }
 
