@@ -95,7 +95,7 @@ def test_a_named_solver_with_obstacles_packing_and_shared_directions():
     [
         (lambda Z: [Z.scales >= 100], zd.InfeasibleError, "no zonotope"),
         (lambda Z: [cp.norm(Z.center) >= 1], ValueError, "convex"),
-        (lambda Z: [[Z.scales <= 1]], TypeError, "flat list"),
+        (lambda Z: [Z.scales], TypeError, "Expected a CVXPY constraint"),
         ([], TypeError, "function"),
     ],
 )

@@ -248,7 +248,7 @@ def test_bad_input(plant):
     residuals, labels = plant.faulty(10)
     for options, cause in (
         ({"method": "svm"}, "gaussian"),
-        ({"coverage": 95}, "share"),
+        ({"coverage": 95}, "coverage is 95.*below 1"),
         ({"noise_floor": 0}, "positive"),
     ):
         with pytest.raises(ValueError, match=cause):

@@ -19,15 +19,14 @@ def smooth(path_laplacian):
 
 def test_each_graph_term_removes_noise(smooth, path_laplacian):
     clean, noisy = smooth
+    plain = KSVD(10, 2, random_state=np.random.RandomState(0)).fit(noisy)
+    baseline = np.linalg.norm(plain.inverse_transform(plain.transform(noisy)) - clean)
+
     runs = np.kron(np.eye(20), path_laplacian(10))
 
     def error(samples=None, **options):
-        return np.mean([share(seed, samples, options) for seed in range(4)])
-
-    def share(seed, samples, options):
-        plain = KSVD(10, 2, random_state=seed).fit(noisy)
-        baseline = np.linalg.norm(plain.inverse_transform(plain.transform(noisy)) - clean)
-        model = GraphKSVD(10, 2, random_state=seed, **options).fit(noisy, sample_laplacian=samples)
+        model = GraphKSVD(10, 2, random_state=np.random.RandomState(0), **options)
+        model.fit(noisy, sample_laplacian=samples)
         assert np.diff(model.objective_history_).max() <= 1e-9
         assert np.diff(model.codes_.indptr).max() <= 2
         assert_allclose(np.linalg.norm(model.components_, axis=1), 1)
@@ -36,6 +35,14 @@ def test_each_graph_term_removes_noise(smooth, path_laplacian):
     features, samples = error(laplacian=path_laplacian(40)), error(runs, gamma=0)
     assert max(features, samples, error(), error(gamma=0, n_neighbors=5)) < 0.92
     assert error(runs, laplacian=path_laplacian(40)) < min(features, samples)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_learned_graph_beats_none_from_any_start(smooth, seed):
+    clean, noisy = smooth
+    plain, graph = (learner(10, 2, random_state=seed).fit(noisy) for learner in (KSVD, GraphKSVD))
+    without = np.linalg.norm(plain.inverse_transform(plain.transform(noisy)) - clean)
+    assert np.linalg.norm(graph.inverse_transform(graph.codes_) - clean) < without
 
 
 def test_the_history_is_the_objective(smooth, path_laplacian):

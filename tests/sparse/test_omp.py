@@ -208,13 +208,20 @@ def test_shapes():
         (np.eye(2), np.full((2, 200), np.inf), {"sparsity": 1}, "Y holds an infinite"),
         (np.diag([1, np.nan]), [1, 2], {"sparsity": 1}, "D holds NaN"),
         (np.eye(2), np.array([1j, 2]), {"sparsity": 1}, "real numbers"),
-        (np.eye(2), [1, 2], {"sparsity": 1, "constraints": ["x >= 0"]}, "give a function"),
-        (np.eye(2), [1, 2], {"sparsity": 1, "constraints": lambda x: [True]}, "give a function"),
     ],
 )
 def test_bad_input(D, Y, options, message):
     with pytest.raises(ValueError, match=message):
         omp(D, Y, **options)
+
+
+@pytest.mark.parametrize(
+    ("constraints", "message"),
+    [(["x >= 0"], "give a function"), (lambda x: [True], "Expected a CVXPY constraint")],
+)
+def test_bad_constraints(constraints, message):
+    with pytest.raises(TypeError, match=message):
+        omp(np.eye(2), [1, 2], 1, constraints=constraints)
 
 
 def test_non_negative_pursuit_skips_atoms_that_point_away():

@@ -194,7 +194,7 @@ def test_bad_arguments(network, arguments, error, cause):
 
 
 def test_shares_are_not_percentages():
-    with pytest.raises(ValueError, match="total_demand is 5.*at most 1"):
+    with pytest.raises(ValueError, match=r"total_demand is 5.*at most 1"):
         Uncertainty(total_demand=5)
 
 

@@ -7,11 +7,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from zonodl._core import lp_solve
-from zonodl._core.arrays import BoolArray, FloatArray
-from zonodl._core.lp_interior import rounding_errors
-from zonodl._core.lp_rounding import MANY_AXES, Rounded, round_polyhedron
-from zonodl._core.lp_scaling import FLATNESS, TOLERANCE, clean_product, column_scales, restrict, row_norms
+from . import lp_solve
+from .arrays import BoolArray, FloatArray
+from .lp_interior import rounding_errors
+from .lp_rounding import MANY_AXES, Rounded, round_polyhedron
+from .tolerances import FLATNESS, TOLERANCE, clean_product, column_scales, restrict, row_norms
 
 
 class LinearOracle:

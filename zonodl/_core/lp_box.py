@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from zonodl._core.arrays import BoolArray, FloatArray, IntArray
-from zonodl._core.jit import kernel, simd_kernel
-from zonodl._core.lp_scaling import row_norms
-from zonodl._core.lp_simplex import CHECK
-from zonodl._core.lp_solve import highs
+from .arrays import BoolArray, FloatArray, IntArray
+from .jit import kernel, simd_kernel
+from .lp_simplex import CHECK
+from .lp_solve import highs
+from .tolerances import row_norms
 
 _SOLVED, _INFEASIBLE, _FAILED = 0, 1, 2
 _NOISE = 1e-13

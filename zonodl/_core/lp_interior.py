@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from zonodl._core.arrays import BoolArray, FloatArray
-from zonodl._core.errors import SolverError
-from zonodl._core.lp_scaling import FLATNESS, ROUNDING, clean_product, row_norms
-from zonodl._core.lp_solve import DeepestPoint, deepest_point
+from .arrays import BoolArray, FloatArray
+from .errors import SolverError
+from .lp_solve import DeepestPoint, deepest_point
+from .tolerances import FLATNESS, ROUNDING, clean_product, row_norms
 
 
 def rounding_errors(A: FloatArray, b: FloatArray, point: FloatArray, extent: FloatArray) -> FloatArray:

@@ -6,12 +6,12 @@ from functools import cached_property
 
 import numpy as np
 
-from zonodl._core.arrays import BoolArray, FloatArray, IntArray
-from zonodl._core.errors import SolverError
-from zonodl._core.lp_interior import find_interior, lean_angle, parallel_angle, rounding_errors, slack_blur
-from zonodl._core.lp_scaling import FLATNESS, ROUNDING, clean_product, column_scales, restrict, row_norms
-from zonodl._core.lp_simplex import RESOLUTION
-from zonodl._core.lp_solve import axis_extremes, deepest_point, maximize
+from .arrays import BoolArray, FloatArray, IntArray
+from .errors import SolverError
+from .lp_interior import find_interior, lean_angle, parallel_angle, rounding_errors, slack_blur
+from .lp_simplex import RESOLUTION
+from .lp_solve import axis_extremes, deepest_point, maximize
+from .tolerances import FLATNESS, ROUNDING, clean_product, column_scales, restrict, row_norms
 
 MANY_AXES = 30  # past this, two LPs for each axis would cost far more than most questions do
 

@@ -10,8 +10,8 @@ No sum is reordered and no power is taken, so the kernels give the same bits com
 
 import numpy as np
 
-from zonodl._core.arrays import BoolArray, FloatArray, IntArray
-from zonodl._core.jit import kernel
+from .arrays import BoolArray, FloatArray, IntArray
+from .jit import kernel
 
 OPTIMAL, UNBOUNDED, EXCEEDED, FAILED = 0, 1, 2, 3
 REDUNDANT, NEEDED, UNSURE, _WAITING = 0, 1, 2, 3

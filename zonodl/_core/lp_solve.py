@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from zonodl._core import lp_simplex as simplex
-from zonodl._core.arrays import BoolArray, FloatArray, IntArray
-from zonodl._core.errors import SolverError
-from zonodl._core.lp_scaling import row_norms
-from zonodl._core.parallel import run_aside
+from . import lp_simplex as simplex
+from .arrays import BoolArray, FloatArray, IntArray
+from .errors import SolverError
+from .parallel import run_aside
+from .tolerances import row_norms
 
 _PIVOTING_ROWS = 400  # past this, Qhull finds vertices faster
 _LABELS = np.random.default_rng(0).integers(1, 2**57, _PIVOTING_ROWS)

@@ -25,7 +25,7 @@ def locate(model: Path, readings: Path, units: str, top: int, as_json: bool) -> 
     The first row of READINGS names the sensors, and each further row is one snapshot of their
     pressures. A model of several times also needs a column named "hour".
     """
-    from ..water import LeakModel
+    from zonodl.water import LeakModel
 
     trained = LeakModel.load(model)
     verdict = trained.locate_file(readings, units=units)

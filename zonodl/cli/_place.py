@@ -13,7 +13,7 @@ from ._options import INPUT_FILE, output_file, refuse_to_overwrite, save_figure,
 if TYPE_CHECKING:
     from click.decorators import FC
 
-    from ..water import LeakStudy
+    from zonodl.water import LeakStudy
 
 _SHOWN_GROUPS, _SHOWN_MEMBERS = 5, 10
 _SHARE = click.FloatRange(0, 1)
@@ -142,9 +142,9 @@ def place(
     """
     from matplotlib.figure import Figure
 
-    from .._core.parallel import use_scheduler
-    from ..diagnosis import FaultLocator
-    from ..water import Network, Uncertainty, study_leaks
+    from zonodl._core.parallel import use_scheduler
+    from zonodl.diagnosis import FaultLocator
+    from zonodl.water import Network, Uncertainty, study_leaks
 
     plot = plot or out.with_name(f"{out.name}.png")
     if out.suffix.lower() == ".inp":

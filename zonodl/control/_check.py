@@ -11,10 +11,12 @@ from numpy.typing import ArrayLike
 
 from zonodl._core.arrays import FloatArray, as_number
 from zonodl._core.errors import UndecidedError
-from zonodl._core.lp_scaling import ROUNDING, TOLERANCE, clean_product
-from zonodl.control._controllable import MAX_FACETS, Predecessor
-from zonodl.control._sums import image_sum
-from zonodl.control._system import (
+from zonodl._core.tolerances import ROUNDING, TOLERANCE, clean_product
+from zonodl.sets import ConvexSet, Ellipsoid, ImageSum, Polytope, Zonotope
+
+from ._controllable import MAX_FACETS, Predecessor
+from ._sums import image_sum
+from ._system import (
     accepts_system,
     as_compact,
     as_set,
@@ -23,7 +25,6 @@ from zonodl.control._system import (
     half_widths,
     input_matrix,
 )
-from zonodl.sets import ConvexSet, Ellipsoid, ImageSum, Polytope, Zonotope
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,11 +11,13 @@ from numpy.typing import ArrayLike
 from zonodl._core.arrays import FloatArray, as_count, as_number
 from zonodl._core.errors import ConvergenceWarning, LimitError, SolverError
 from zonodl._core.lp import LinearOracle
-from zonodl._core.lp_scaling import FLATNESS, clean_product, row_norms
 from zonodl._core.lp_solve import needed_rows
 from zonodl._core.progress import progress_bar
-from zonodl.control._maximal import InvariantSet, find_invariant
-from zonodl.control._system import (
+from zonodl._core.tolerances import FLATNESS, clean_product, row_norms
+from zonodl.sets import Box, ConvexSet, Polytope
+
+from ._maximal import InvariantSet, find_invariant
+from ._system import (
     accepts_system,
     as_columns,
     as_compact,
@@ -24,7 +26,6 @@ from zonodl.control._system import (
     half_widths,
     lqr,
 )
-from zonodl.sets import Box, ConvexSet, Polytope
 
 MAX_FACETS = 2000
 _BATCH = 4000

@@ -7,10 +7,11 @@ from numpy.typing import ArrayLike
 
 from zonodl._core.arrays import FloatArray
 from zonodl._core.errors import InfeasibleError, LimitError
-from zonodl._core.lp_scaling import clean_product
-from zonodl.control._maximal import find_invariant
-from zonodl.control._system import as_compact, as_dense, as_rows, as_square, lqr, require_stable
+from zonodl._core.tolerances import clean_product
 from zonodl.sets import ConvexSet, Ellipsoid, Polytope
+
+from ._maximal import find_invariant
+from ._system import as_compact, as_dense, as_rows, as_square, lqr, require_stable
 
 _MAX_TERMINAL_STEPS = 20_000
 

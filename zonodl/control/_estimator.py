@@ -12,10 +12,12 @@ from numpy.typing import ArrayLike
 from scipy.linalg import block_diag
 
 from zonodl._core.arrays import BoolArray, FloatArray, as_vector
-from zonodl._core.lp_scaling import clean_product, row_norms
 from zonodl._core.progress import progress_bar
-from zonodl.control._plot import plot_sets
-from zonodl.control._system import (
+from zonodl._core.tolerances import clean_product, row_norms
+from zonodl.sets import ConstrainedZonotope, ConvexSet, Polytope, Zonotope
+
+from ._plot import plot_sets
+from ._system import (
     accepts_system,
     as_columns,
     as_compact,
@@ -25,7 +27,6 @@ from zonodl.control._system import (
     as_zonotope,
     reduce_order,
 )
-from zonodl.sets import ConstrainedZonotope, ConvexSet, Polytope, Zonotope
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

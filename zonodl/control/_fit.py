@@ -8,8 +8,9 @@ import scipy.linalg
 from zonodl._core.arrays import FloatArray, IntArray
 from zonodl._core.jit import simd_kernel
 from zonodl._core.lp import LinearOracle
-from zonodl.control._system import reduce_order
 from zonodl.sets import Zonotope
+
+from ._system import reduce_order
 
 _ROUNDS = 150
 _MAX_GENERATORS = 1500

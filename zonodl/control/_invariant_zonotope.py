@@ -15,9 +15,13 @@ from numpy.typing import ArrayLike
 
 from zonodl._core.arrays import FloatArray, as_number, as_vector
 from zonodl._core.errors import InfeasibleError, SolverError
-from zonodl._core.lp_scaling import row_norms
-from zonodl.control._directions import distinct, modal_directions
-from zonodl.control._system import (
+from zonodl._core.tolerances import row_norms
+from zonodl.modeling import PolytopeVariable, Problem, ZonotopeExpression, subset, volume_root
+from zonodl.sets import ConvexSet, Polytope, Zonotope
+from zonodl.solvers import compile, own_constraints, solve
+
+from ._directions import distinct, modal_directions
+from ._system import (
     accepts_system,
     as_columns,
     as_compact,
@@ -31,9 +35,6 @@ from zonodl.control._system import (
     side_by_side,
     state_units,
 )
-from zonodl.modeling import PolytopeVariable, Problem, ZonotopeExpression, subset, volume_root
-from zonodl.sets import ConvexSet, Polytope, Zonotope
-from zonodl.solvers import compile, own_constraints, solve
 
 _MAX_FACET_PAIRS = 600
 

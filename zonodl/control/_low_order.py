@@ -12,10 +12,15 @@ from numpy.typing import ArrayLike
 
 from zonodl._core.arrays import FloatArray
 from zonodl._core.errors import InfeasibleError, SolverError
-from zonodl.control._directions import distinct, modal_directions
-from zonodl.control._invariant_zonotope import InvariantProgram, invariance, is_met
-from zonodl.control._mrpi import minimal_rpi
-from zonodl.control._system import (
+from zonodl.modeling import Problem, ZonotopeExpression
+from zonodl.sets import ConvexSet, Zonotope
+from zonodl.sets._volume import volume_shares, work
+from zonodl.solvers import CompiledProblem, compile, solve
+
+from ._directions import distinct, modal_directions
+from ._invariant_zonotope import InvariantProgram, invariance, is_met
+from ._mrpi import minimal_rpi
+from ._system import (
     accepts_system,
     as_columns,
     as_compact,
@@ -24,10 +29,6 @@ from zonodl.control._system import (
     generator_budget,
     half_widths,
 )
-from zonodl.modeling import Problem, ZonotopeExpression
-from zonodl.sets import ConvexSet, Zonotope
-from zonodl.sets._volume import volume_shares, work
-from zonodl.solvers import CompiledProblem, compile, solve
 
 _CONTRACTION = 1 - 1e-8  # room for the solver's own error
 _CHEAP_VOLUME = 5e7

@@ -13,11 +13,13 @@ from numpy.typing import ArrayLike
 from zonodl._core.arrays import BoolArray, FloatArray, IntArray, as_count
 from zonodl._core.errors import ConvergenceWarning, SolverError
 from zonodl._core.lp import LinearOracle
-from zonodl._core.lp_scaling import TOLERANCE, clean_product, row_norms
 from zonodl._core.lp_solve import needed_rows
 from zonodl._core.progress import progress_bar
-from zonodl.control._mrpi import middle, minimal_rpi
-from zonodl.control._system import (
+from zonodl._core.tolerances import TOLERANCE, clean_product, row_norms
+from zonodl.sets import ConvexSet, Ellipsoid, Polytope
+
+from ._mrpi import middle, minimal_rpi
+from ._system import (
     accepts_system,
     as_compact,
     as_constraint,
@@ -27,7 +29,6 @@ from zonodl.control._system import (
     spectral_radius,
     state_units,
 )
-from zonodl.sets import ConvexSet, Ellipsoid, Polytope
 
 _MAX_ROWS = 20_000
 _UNTESTED_STEPS = 7

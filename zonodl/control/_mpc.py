@@ -14,11 +14,15 @@ from numpy.typing import ArrayLike
 from zonodl._core.arrays import FloatArray, as_count, as_vector
 from zonodl._core.errors import InfeasibleError, SolverError
 from zonodl._core.progress import progress_bar
-from zonodl.control import _design
-from zonodl.control._mpc_results import MPCStep, Simulation
-from zonodl.control._mrpi import minimal_rpi
-from zonodl.control._open_problem import OpenProblem
-from zonodl.control._system import (
+from zonodl.modeling import member
+from zonodl.sets import ConvexSet, Polytope
+from zonodl.solvers import NotCompilableError, compile, flatten_constraints, solve
+
+from . import _design
+from ._mpc_results import MPCStep, Simulation
+from ._mrpi import minimal_rpi
+from ._open_problem import OpenProblem
+from ._system import (
     accepts_system,
     as_columns,
     as_compact,
@@ -27,9 +31,6 @@ from zonodl.control._system import (
     as_square,
     half_widths,
 )
-from zonodl.modeling import member
-from zonodl.sets import ConvexSet, Polytope
-from zonodl.solvers import NotCompilableError, compile, flatten_constraints, solve
 
 _MAX_HORIZON = 20_000
 _MAX_STEPS = 10_000_000

@@ -7,8 +7,9 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from zonodl._core.arrays import FloatArray
-from zonodl.control._plot import plot_points, plot_sets
 from zonodl.sets import ConvexSet
+
+from ._plot import plot_points, plot_sets
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

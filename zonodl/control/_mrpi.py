@@ -11,8 +11,10 @@ from numpy.typing import ArrayLike
 
 from zonodl._core.arrays import FloatArray, as_count, as_number
 from zonodl._core.errors import LimitError
-from zonodl.control._sums import image_sum
-from zonodl.control._system import (
+from zonodl.sets import ConvexSet, Ellipsoid, ImageSum, Polytope, Zonotope
+
+from ._sums import image_sum
+from ._system import (
     accepts_system,
     as_compact,
     as_square,
@@ -22,7 +24,6 @@ from zonodl.control._system import (
     side_by_side,
     spectral_radius,
 )
-from zonodl.sets import ConvexSet, Ellipsoid, ImageSum, Polytope, Zonotope
 
 DEFAULT_RTOL = 1e-4
 _MAX_TERMS = 500_000

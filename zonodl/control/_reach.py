@@ -13,9 +13,11 @@ from numpy.typing import ArrayLike
 from zonodl._core.arrays import as_count
 from zonodl._core.errors import LimitError
 from zonodl._core.progress import progress_bar
-from zonodl.control._plot import plot_sets
-from zonodl.control._sums import lazy, lazy_sum
-from zonodl.control._system import (
+from zonodl.sets import ConvexSet, Union, Zonotope
+
+from ._plot import plot_sets
+from ._sums import lazy, lazy_sum
+from ._system import (
     accepts_system,
     as_compact,
     as_order,
@@ -24,7 +26,6 @@ from zonodl.control._system import (
     input_matrix,
     reduce_order,
 )
-from zonodl.sets import ConvexSet, Union, Zonotope
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -8,9 +8,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from zonodl._core.arrays import BoolArray, FloatArray, as_count
-from zonodl.control._mrpi import minimal_rpi
-from zonodl.control._sums import lazy_sum
-from zonodl.control._system import (
+from zonodl.sets import ConvexSet
+
+from ._mrpi import minimal_rpi
+from ._sums import lazy_sum
+from ._system import (
     accepts_system,
     as_columns,
     as_compact,
@@ -19,7 +21,6 @@ from zonodl.control._system import (
     require_stable,
     rows_ahead,
 )
-from zonodl.sets import ConvexSet
 
 _ROUNDING = 1e-10  # of the signals' size, with room for what a slow observer accumulates
 _NOISELESS_SIZE = 100.0  # stands in for that size where nothing else gives one

@@ -3,8 +3,9 @@
 import numpy as np
 
 from zonodl._core.arrays import FloatArray
-from zonodl.control._system import side_by_side
 from zonodl.sets import ConvexSet, ImageSum, Polytope, Zonotope
+
+from ._system import side_by_side
 
 
 def image_sum(

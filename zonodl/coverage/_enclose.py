@@ -99,8 +99,7 @@ def enclosure_program(
     import cvxpy as cp
 
     from zonodl.modeling import ZonotopeVariable, member, subset
-
-    from ._constraints import own_constraints
+    from zonodl.solvers import own_constraints
 
     region = checked_enclosed(region)
     G = checked_generators(generators, region.shape[1] if isinstance(region, np.ndarray) else region.dim)
@@ -301,9 +300,7 @@ def _by_program(
 ) -> Cheapest:
     """:func:`enclosure_program` in the body's frame. Of a point cloud, only the points that matter are posed."""
     from zonodl.modeling import ZonotopeExpression
-    from zonodl.solvers import solve
-
-    from ._constraints import own_constraints
+    from zonodl.solvers import own_constraints, solve
 
     used, lengths = G.any(axis=0), np.linalg.norm(body.inverse @ G, axis=0)
     lengths = np.where(used & (not family.homogeneous), lengths, lengths.max())

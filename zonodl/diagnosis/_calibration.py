@@ -6,7 +6,8 @@ import numpy as np
 from scipy.optimize import minimize_scalar
 from scipy.special import chdtrc, fdtrc
 
-from .._core.arrays import BoolArray, FloatArray, IntArray
+from zonodl._core.arrays import BoolArray, FloatArray, IntArray
+
 from ._signatures import ROWS_PER_SENSOR, Noise, ranks_within
 
 _FOLDS = 4

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 from scipy.special import logsumexp
 
-from .._core.arrays import FloatArray, IntArray
-from .._core.progress import progress_bar
+from zonodl._core.arrays import FloatArray, IntArray
+from zonodl._core.progress import progress_bar
+
 from ._calibration import folds
 from ._signatures import by_fault, unit_rows
 
@@ -31,7 +32,7 @@ class FaultAtoms:
     def fit(
         cls, white: FloatArray, faults: IntArray, per_fault: int, options: dict[str, Any]
     ) -> "FaultAtoms":
-        from ..sparse import KSVD
+        from zonodl.sparse import KSVD
 
         atoms = []
         with progress_bar(int(faults.max()) + 1, "Learning atoms") as bar:
@@ -87,7 +88,7 @@ class LabelledDictionary:
         per_fault: int | None,
         options: dict[str, Any],
     ) -> "LabelledDictionary":
-        from ..sparse import LCKSVD, GraphKSVD
+        from zonodl.sparse import LCKSVD, GraphKSVD
 
         counts = np.bincount(faults)
         per_fault = per_fault or int(np.clip(_LABELLED_ATOMS // len(counts), 1, min(counts.min(), 8)))
@@ -104,7 +105,7 @@ class LabelledDictionary:
 
     def scores(self, residuals: FloatArray) -> FloatArray:
         """Return the labels ``W x`` of Algorithm 4, each row scaled to a common length."""
-        from ..sparse import omp
+        from zonodl.sparse import omp
 
         labels = np.asarray(omp(self.D, residuals.T, int(self.sparsity)).T @ self.W.T)
         return _SHARPNESS * unit_rows(labels)

@@ -6,8 +6,9 @@ from functools import cached_property
 import numpy as np
 from scipy.special import chdtri
 
-from .._core.arrays import FloatArray, IntArray
-from .._core.errors import LimitError
+from zonodl._core.arrays import FloatArray, IntArray
+from zonodl._core.errors import LimitError
+
 from ._calibration import folds
 from ._signatures import Rays, by_fault, fault_means, ranks_within, scatter_off_rays
 

@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from .._core.arrays import BoolArray, FloatArray
-from .._core.progress import progress_bar
+from zonodl._core.arrays import BoolArray, FloatArray
+from zonodl._core.progress import progress_bar
+
 from ._rules import PlacementRules, joint_problem
 
 _MOST_BRANCHED = 12  # with more sensors, the program's relaxation prunes better

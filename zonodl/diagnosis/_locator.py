@@ -12,10 +12,18 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.metadata_routing import UNUSED
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from zonodl._core.arrays import RandomStateLike, as_generator, as_number
+from zonodl._core.arrays import (
+    BoolArray,
+    FloatArray,
+    IntArray,
+    RandomStateLike,
+    as_count,
+    as_generator,
+    as_matrix,
+    as_number,
+)
+from zonodl._core.progress import progress_bar
 
-from .._core.arrays import BoolArray, FloatArray, IntArray, as_count, as_matrix
-from .._core.progress import progress_bar
 from ._calibration import conformal_sets, fit_temperature, folds, healthy_energies, likeliest, p_values
 from ._dictionaries import FaultAtoms, LabelledDictionary, choose_atom_count
 from ._gaussian import GaussianModel, check_size, choose_shrinkage

@@ -9,8 +9,8 @@ import math
 
 import numpy as np
 
-from .._core.arrays import FloatArray, IntArray
-from .._core.jit import kernel
+from zonodl._core.arrays import FloatArray, IntArray
+from zonodl._core.jit import kernel
 
 
 @kernel

@@ -9,7 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import softmax
 
-from .._core.arrays import BoolArray, FloatArray, IntArray
+from zonodl._core.arrays import BoolArray, FloatArray, IntArray
+
 from ._calibration import fit_temperature, likeliest
 from ._gaussian import check_size
 from ._locator import Diagnosis, FaultLocator

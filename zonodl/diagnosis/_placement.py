@@ -9,10 +9,9 @@ from typing import TYPE_CHECKING, Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
-from zonodl._core.arrays import as_number
+from zonodl._core.arrays import FloatArray, IntArray, as_count, as_matrix, as_number
+from zonodl._core.errors import LimitError
 
-from .._core.arrays import FloatArray, IntArray, as_count, as_matrix
-from .._core.errors import LimitError
 from ._joint import joint_search
 from ._rules import PlacementRules, as_columns, as_distances
 from ._signatures import Noise, by_fault, fault_means, number_faults

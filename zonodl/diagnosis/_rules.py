@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._core.arrays import BoolArray, FloatArray, IntArray, as_count, as_floats, as_matrix, as_vector
-from .._core.errors import InfeasibleError
+from zonodl._core.arrays import BoolArray, FloatArray, IntArray, as_count, as_floats, as_matrix, as_vector
+from zonodl._core.errors import InfeasibleError
 
 if TYPE_CHECKING:
     import cvxpy as cp
@@ -124,7 +124,7 @@ class PlacementRules:
 
     def solve(self, problem: cp.Problem) -> float:
         """Solve a program that holds these rules."""
-        from ..solvers import solve
+        from zonodl.solvers import solve
 
         try:
             return solve(problem, solver=self.solver)

@@ -7,9 +7,10 @@ import numpy as np
 from scipy.linalg import solve_triangular
 from scipy.special import softmax
 
-from .._core.arrays import FloatArray, IntArray
-from .._core.parallel import thread_count, thread_map
-from .._core.progress import progress_bar
+from zonodl._core.arrays import FloatArray, IntArray
+from zonodl._core.parallel import thread_count, thread_map
+from zonodl._core.progress import progress_bar
+
 from ._gaussian import GaussianModel, choose_shrinkage
 from ._overlap import overlaps, scan_candidates
 from ._rules import PlacementRules

@@ -8,10 +8,9 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy.sparse import csc_array
 
+from zonodl._core.arrays import FloatArray, IntArray, as_vector
 from zonodl._core.groups import group_rows
-from zonodl._core.lp_scaling import row_norms
-
-from .._core.arrays import FloatArray, IntArray, as_vector
+from zonodl._core.tolerances import row_norms
 
 _FLOOR_UNMEASURED, _FLOOR_MEASURED = 1e-3, 2e-4  # without and with healthy residuals to show the noise
 _ROUNDING = 1e-13

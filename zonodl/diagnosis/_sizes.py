@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import chdtri
 
-from .._core.arrays import BoolArray, FloatArray
+from zonodl._core.arrays import BoolArray, FloatArray
+
 from ._signatures import Noise, Rays
 
 # The shares of its length by which a fault may stray from its ray, as found on water networks.

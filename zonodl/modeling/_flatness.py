@@ -8,7 +8,7 @@ from scipy.linalg import null_space
 
 from zonodl._core.arrays import FloatArray
 from zonodl._core.errors import InfeasibleError, SolverError
-from zonodl._core.lp_scaling import FLATNESS
+from zonodl._core.tolerances import FLATNESS
 from zonodl.solvers import solve
 
 from ._expression import nonnegative, value_of

@@ -7,7 +7,7 @@ import cvxpy as cp
 import numpy as np
 
 from zonodl._core.arrays import FloatArray, as_count
-from zonodl._core.lp_scaling import FLATNESS
+from zonodl._core.tolerances import FLATNESS
 from zonodl.sets import ConvexSet
 from zonodl.sets._volume import log_zonotope_volume, reduce_generators, within_exact_limit
 

@@ -10,13 +10,14 @@ import numpy as np
 
 from zonodl._core.arrays import FloatArray
 from zonodl._core.errors import LimitError
-from zonodl._core.lp_scaling import ROUNDING
-from zonodl.sets import _hull
-from zonodl.sets._base import BaseSet
-from zonodl.sets._box import Box, empty_box
-from zonodl.sets._constrained import ConstrainedZonotope
-from zonodl.sets._convex import ConvexSet
-from zonodl.sets._elimination import (
+from zonodl._core.tolerances import ROUNDING
+
+from . import _hull
+from ._base import BaseSet
+from ._box import Box, empty_box
+from ._constrained import ConstrainedZonotope
+from ._convex import ConvexSet
+from ._elimination import (
     MAX_COMBINATIONS,
     WORTHWHILE_COMBINATIONS,
     WORTHWHILE_DIM,
@@ -25,11 +26,11 @@ from zonodl.sets._elimination import (
     image_rows,
     is_squeezed,
 )
-from zonodl.sets._ellipsoid import Ellipsoid
-from zonodl.sets._image_sum import ImageSum
-from zonodl.sets._polytope import Polytope, from_noisy_rows
-from zonodl.sets._union import Union, may_meet, noise_of, occupied
-from zonodl.sets._zonotope import Zonotope
+from ._ellipsoid import Ellipsoid
+from ._image_sum import ImageSum
+from ._polytope import Polytope, from_noisy_rows
+from ._union import Union, may_meet, noise_of, occupied
+from ._zonotope import Zonotope
 
 
 def _as_zonotope(region: ConvexSet) -> Zonotope | None:

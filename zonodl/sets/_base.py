@@ -10,13 +10,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from zonodl._core.arrays import BoolArray, FloatArray, as_count, as_floats, as_matrix, as_number, as_vector
-from zonodl._core.lp_scaling import STRAY, TOLERANCE
-from zonodl.sets._arguments import Blur, as_axes, as_rows, frozen, is_numeric, is_symbolic
+from zonodl._core.tolerances import STRAY, TOLERANCE
+
+from ._arguments import Blur, as_axes, as_rows, frozen, is_numeric, is_symbolic
 
 if TYPE_CHECKING:
-    from zonodl.sets._box import Box
-    from zonodl.sets._union import Union
-    from zonodl.sets._volume_estimate import VolumeEstimate
+    from ._box import Box
+    from ._union import Union
+    from ._volume_estimate import VolumeEstimate
 
 Seed: TypeAlias = int | np.random.Generator | None
 _MAX_SAMPLED = 250_000_000  # numbers, which take 2 GB
@@ -79,7 +80,7 @@ class BaseSet(ABC):
         return self._maximize(directions)[0]
 
     def _estimate_volume(self, rtol: float, seed: int | None) -> VolumeEstimate:
-        from zonodl.sets._sampling import estimate_volume
+        from ._sampling import estimate_volume
 
         return estimate_volume(self, rtol, seed)
 
@@ -160,7 +161,7 @@ class BaseSet(ABC):
 
     def bounding_box(self) -> Box:
         """Return the smallest axis-aligned box around the set. Its bounds may be infinite."""
-        from zonodl.sets._box import Box
+        from ._box import Box
 
         values = self._support(np.vstack([-np.eye(self.dim), np.eye(self.dim)]))
         lower, upper = 0.0 - values[: self.dim], values[self.dim :]
@@ -213,13 +214,13 @@ class BaseSet(ABC):
 
     def cartesian_product(self, other: BaseSet) -> Any:
         r"""Return :math:`\{(x, y) : x \in S, y \in T\}`."""
-        from zonodl.sets._algebra import cartesian_product
+        from ._algebra import cartesian_product
 
         return cartesian_product(self, _as_set(other))
 
     def convex_hull(self, *others: BaseSet) -> Any:
         """Return the closed convex hull of this set and the others, as a :class:`Polytope`."""
-        from zonodl.sets._algebra import convex_hull
+        from ._algebra import convex_hull
 
         return convex_hull([self, *map(self._peer, others)])
 
@@ -229,7 +230,7 @@ class BaseSet(ABC):
         The result is a :class:`Union` of polytopes that meet only at their boundaries. For the Pontryagin
         difference, write ``S - T``.
         """
-        from zonodl.sets._difference import difference
+        from ._difference import difference
 
         return difference(self, self._peer(other))
 
@@ -241,7 +242,7 @@ class BaseSet(ABC):
         UndecidedError
             If the inclusion can be neither proved nor refuted at an affordable cost.
         """
-        from zonodl.sets._inclusion import point_outside
+        from ._inclusion import point_outside
 
         return point_outside(self, self._peer(other))
 
@@ -257,7 +258,7 @@ class BaseSet(ABC):
         **style
             Matplotlib patch options, such as ``color``, ``alpha``, ``fill`` and ``label``.
         """
-        from zonodl.sets._plot import plot
+        from ._plot import plot
 
         return plot(self, ax, dims, style)
 
@@ -289,7 +290,7 @@ class BaseSet(ABC):
 
     def __add__(self, other: Any) -> Any:
         if isinstance(other, BaseSet):
-            from zonodl.sets._algebra import minkowski_sum
+            from ._algebra import minkowski_sum
 
             return minkowski_sum(self, self._peer(other))
         if is_numeric(other):
@@ -303,7 +304,7 @@ class BaseSet(ABC):
 
     def __sub__(self, other: Any) -> Any:
         if isinstance(other, BaseSet):
-            from zonodl.sets._algebra import pontryagin_difference
+            from ._algebra import pontryagin_difference
 
             return pontryagin_difference(self, self._peer(other))
         if is_numeric(other):
@@ -346,12 +347,12 @@ class BaseSet(ABC):
         return self._map(M)
 
     def __and__(self, other: Any) -> Any:
-        from zonodl.sets._algebra import intersection
+        from ._algebra import intersection
 
         return intersection(self, self._peer(other)) if isinstance(other, BaseSet) else NotImplemented
 
     def __or__(self, other: Any) -> Any:
-        from zonodl.sets._union import Union
+        from ._union import Union
 
         return Union([self, other]) if isinstance(other, BaseSet) else NotImplemented
 

@@ -9,17 +9,18 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from zonodl._core.arrays import BoolArray, FloatArray, as_count, as_vector
-from zonodl._core.lp_scaling import ROUNDING
-from zonodl.sets._arguments import Blur, as_axes, frozen
-from zonodl.sets._convex import Ball, ConvexSet
-from zonodl.sets._frame import Frame, generator_frame, stray
-from zonodl.sets._hull import MAX_FACES, Method, check_method, ordered, too_many_faces
-from zonodl.sets._membership import VAST, own_tolerance
-from zonodl.sets._polytope import Polytope
+from zonodl._core.tolerances import ROUNDING
+
+from ._arguments import Blur, as_axes, frozen
+from ._convex import Ball, ConvexSet
+from ._frame import Frame, generator_frame, stray
+from ._hull import MAX_FACES, Method, check_method, ordered, too_many_faces
+from ._membership import VAST, own_tolerance
+from ._polytope import Polytope
 
 if TYPE_CHECKING:
-    from zonodl.sets._constrained import ConstrainedZonotope
-    from zonodl.sets._zonotope import Zonotope
+    from ._constrained import ConstrainedZonotope
+    from ._zonotope import Zonotope
 
 
 class Box(ConvexSet):
@@ -134,7 +135,7 @@ class Box(ConvexSet):
 
     def to_zonotope(self) -> Zonotope:
         """Return the same set with one generator for each axis. It must be bounded and not empty."""
-        from zonodl.sets._zonotope import Zonotope
+        from ._zonotope import Zonotope
 
         if self.is_empty() or not self.is_bounded():
             raise ValueError(f"The box is {'empty' if self.is_empty() else 'unbounded'}, and no zonotope is.")

@@ -10,15 +10,16 @@ from numpy.typing import ArrayLike
 
 from zonodl._core.arrays import BoolArray, FloatArray
 from zonodl._core.errors import SolverError
-from zonodl._core.lp_scaling import FLATNESS, ROUNDING, TOLERANCE, clean_product, row_norms
-from zonodl.sets import _hull
-from zonodl.sets._arguments import Blur, as_system, frozen
-from zonodl.sets._convex import ConvexSet
-from zonodl.sets._elimination import has_support
-from zonodl.sets._frame import generator_frame, place
-from zonodl.sets._polytope import Polytope
-from zonodl.sets._zonotope import Zonotope
-from zonodl.sets._zonotope_faces import facet_bound
+from zonodl._core.tolerances import FLATNESS, ROUNDING, TOLERANCE, clean_product, row_norms
+
+from . import _hull
+from ._arguments import Blur, as_system, frozen
+from ._convex import ConvexSet
+from ._elimination import has_support
+from ._frame import generator_frame, place
+from ._polytope import Polytope
+from ._zonotope import Zonotope
+from ._zonotope_faces import facet_bound
 
 _SECTION_WORK = 3_000_000  # facets times the square of their dimension
 

@@ -11,15 +11,16 @@ from numpy.typing import ArrayLike
 
 from zonodl._core.arrays import FloatArray
 from zonodl._core.errors import SolverError
-from zonodl._core.lp_scaling import FLATNESS, ROUNDING
-from zonodl.sets._arguments import as_rows
-from zonodl.sets._base import BaseSet
-from zonodl.sets._hull import Method, survey
+from zonodl._core.tolerances import FLATNESS, ROUNDING
+
+from ._arguments import as_rows
+from ._base import BaseSet
+from ._hull import Method, survey
 
 if TYPE_CHECKING:
-    from zonodl.sets._constrained import ConstrainedZonotope
-    from zonodl.sets._frame import Frame
-    from zonodl.sets._polytope import Polytope
+    from ._constrained import ConstrainedZonotope
+    from ._frame import Frame
+    from ._polytope import Polytope
 
 
 class Ball(NamedTuple):
@@ -95,14 +96,14 @@ class ConvexSet(BaseSet):
 
     def outer_polytope(self, directions: ArrayLike) -> Polytope:
         """Return the smallest polytope around the set that has the given rows as normals."""
-        from zonodl.sets._polytope import Polytope
+        from ._polytope import Polytope
 
         rows, _ = as_rows(directions, "directions", self.dim)
         return Polytope(rows, self._support(rows))
 
     def inner_polytope(self, directions: ArrayLike) -> Polytope:
         """Return a polytope inside the set: the hull of its support points in the given directions."""
-        from zonodl.sets._polytope import Polytope
+        from ._polytope import Polytope
 
         values, points = self._maximize(as_rows(directions, "directions", self.dim)[0])
         finite = np.isfinite(values)
@@ -112,7 +113,7 @@ class ConvexSet(BaseSet):
         return self.to_polytope()._preimage(matrix, offset)
 
     def _sample(self, count: int, rng: np.random.Generator) -> FloatArray:
-        from zonodl.sets._sampling import sample
+        from ._sampling import sample
 
         return sample(self, count, rng)
 

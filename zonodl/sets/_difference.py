@@ -9,12 +9,13 @@ import numpy as np
 from zonodl._core.arrays import FloatArray
 from zonodl._core.errors import LimitError
 from zonodl._core.progress import progress_bar
-from zonodl.sets._base import BaseSet
-from zonodl.sets._convex import ConvexSet
-from zonodl.sets._ellipsoid import Ellipsoid
-from zonodl.sets._frame import point_frame, volume_factor
-from zonodl.sets._polytope import Polytope
-from zonodl.sets._union import Union, bounds_of, may_meet, noise_of, occupied
+
+from ._base import BaseSet
+from ._convex import ConvexSet
+from ._ellipsoid import Ellipsoid
+from ._frame import point_frame, volume_factor
+from ._polytope import Polytope
+from ._union import Union, bounds_of, may_meet, noise_of, occupied
 
 MAX_PIECES = 10_000
 _ARC_STEPS = 16_384  # an ellipse's polygon of equal area then errs by under 1e-10 on any arc

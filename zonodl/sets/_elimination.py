@@ -9,7 +9,7 @@ import numpy as np
 from zonodl._core.arrays import FloatArray, IntArray
 from zonodl._core.errors import LimitError, SolverError
 from zonodl._core.lp import LinearOracle
-from zonodl._core.lp_scaling import FLATNESS, ROUNDING, clean_product, column_scales, restrict, row_norms
+from zonodl._core.tolerances import FLATNESS, ROUNDING, clean_product, column_scales, restrict, row_norms
 
 Result = TypeVar("Result")
 MAX_COMBINATIONS = 1_000_000

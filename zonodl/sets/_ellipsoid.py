@@ -9,11 +9,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from zonodl._core.arrays import BoolArray, FloatArray, as_floats, as_matrix
-from zonodl._core.lp_scaling import FLATNESS, ROUNDING, TOLERANCE, clean_product, row_norms
-from zonodl.sets._arguments import Blur, as_center, as_generators, frozen
-from zonodl.sets._convex import Ball, ConvexSet
-from zonodl.sets._frame import Frame, generator_frame, place, thickness, volume_factor
-from zonodl.sets._polytope import Polytope
+from zonodl._core.tolerances import FLATNESS, ROUNDING, TOLERANCE, clean_product, row_norms
+
+from ._arguments import Blur, as_center, as_generators, frozen
+from ._convex import Ball, ConvexSet
+from ._frame import Frame, generator_frame, place, thickness, volume_factor
+from ._polytope import Polytope
 
 
 class Ellipsoid(ConvexSet):

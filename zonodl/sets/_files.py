@@ -9,8 +9,9 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from zonodl._core.files import PathLike, atomic_write
-from zonodl.sets._base import BaseSet
-from zonodl.sets._records import MATLAB_OBJECT, VERSION, Record, from_record, to_record
+
+from ._base import BaseSet
+from ._records import MATLAB_OBJECT, VERSION, Record, from_record, to_record
 
 
 def _suffix(path: PathLike) -> str:

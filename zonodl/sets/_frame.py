@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from zonodl._core.arrays import FloatArray
-from zonodl._core.lp_scaling import FLATNESS, ROUNDING, STRAY, row_norms
+from zonodl._core.tolerances import FLATNESS, ROUNDING, STRAY, row_norms
 
 
 @dataclass(frozen=True)

@@ -12,10 +12,11 @@ from zonodl._core import lp_solve
 from zonodl._core.arrays import FloatArray, IntArray
 from zonodl._core.errors import LimitError, SolverError
 from zonodl._core.extras import require
-from zonodl._core.lp_scaling import TOLERANCE, row_norms
 from zonodl._core.parallel import run_aside
 from zonodl._core.progress import progress_bar
-from zonodl.sets._frame import Frame, point_frame
+from zonodl._core.tolerances import TOLERANCE, row_norms
+
+from ._frame import Frame, point_frame
 
 Method: TypeAlias = Literal["qhull", "cdd"]
 MAX_FACES = 1_000_000  # vertices or facets that a conversion may produce

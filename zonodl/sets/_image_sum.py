@@ -11,15 +11,16 @@ from numpy.typing import ArrayLike
 
 from zonodl._core.arrays import BoolArray, FloatArray, as_floats, as_vector
 from zonodl._core.errors import LimitError
-from zonodl._core.lp_scaling import FLATNESS, ROUNDING, clean_product
-from zonodl.sets import _hull
-from zonodl.sets._arguments import Blur, frozen
-from zonodl.sets._constrained import ConstrainedZonotope
-from zonodl.sets._convex import ConvexSet
-from zonodl.sets._ellipsoid import Ellipsoid
-from zonodl.sets._frame import generator_frame, thickness
-from zonodl.sets._membership import satisfies
-from zonodl.sets._polytope import Polytope
+from zonodl._core.tolerances import FLATNESS, ROUNDING, clean_product
+
+from . import _hull
+from ._arguments import Blur, frozen
+from ._constrained import ConstrainedZonotope
+from ._convex import ConvexSet
+from ._ellipsoid import Ellipsoid
+from ._frame import generator_frame, thickness
+from ._membership import satisfies
+from ._polytope import Polytope
 
 _MAX_EQUATION_ENTRIES = 50_000_000
 

@@ -7,19 +7,20 @@ import numpy as np
 from zonodl._core.arrays import FloatArray
 from zonodl._core.errors import LimitError, UndecidedError
 from zonodl._core.lp_interior import slack_blur
-from zonodl._core.lp_scaling import TOLERANCE, clean_product, row_norms
 from zonodl._core.lp_solve import highs
-from zonodl.sets._base import BaseSet
-from zonodl.sets._box import Box
-from zonodl.sets._constrained import ConstrainedZonotope
-from zonodl.sets._convex import ConvexSet
-from zonodl.sets._difference import pieces_outside
-from zonodl.sets._ellipsoid import Ellipsoid, secular_point
-from zonodl.sets._image_sum import ImageSum, cancel_ellipsoids
-from zonodl.sets._polytope import Polytope
-from zonodl.sets._union import Union, noise_of, occupied
-from zonodl.sets._zonotope import Zonotope
-from zonodl.sets._zonotope_faces import facet_bound
+from zonodl._core.tolerances import TOLERANCE, clean_product, row_norms
+
+from ._base import BaseSet
+from ._box import Box
+from ._constrained import ConstrainedZonotope
+from ._convex import ConvexSet
+from ._difference import pieces_outside
+from ._ellipsoid import Ellipsoid, secular_point
+from ._image_sum import ImageSum, cancel_ellipsoids
+from ._polytope import Polytope
+from ._union import Union, noise_of, occupied
+from ._zonotope import Zonotope
+from ._zonotope_faces import facet_bound
 
 _CHEAP_FACETS = 20_000
 _MAX_CERTIFICATE = 40_000  # entries of the matrix that proves one zonotope inside another

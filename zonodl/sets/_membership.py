@@ -4,9 +4,10 @@ import numpy as np
 
 from zonodl._core.arrays import BoolArray, FloatArray
 from zonodl._core.lp import LinearOracle
-from zonodl._core.lp_scaling import FLATNESS
-from zonodl.sets._arguments import Blur
-from zonodl.sets._frame import thickness
+from zonodl._core.tolerances import FLATNESS
+
+from ._arguments import Blur
+from ._frame import thickness
 
 VAST = 1e10  # a set that reaches this far has a huge number for no bound, or rounding error for a zero
 

@@ -6,15 +6,16 @@ from typing import Any
 import numpy as np
 
 from zonodl._core.arrays import FloatArray
-from zonodl.sets._arguments import as_axes
-from zonodl.sets._base import BaseSet
-from zonodl.sets._box import Box
-from zonodl.sets._convex import ConvexSet
-from zonodl.sets._difference import outline
-from zonodl.sets._ellipsoid import Ellipsoid
-from zonodl.sets._frame import point_frame
-from zonodl.sets._hull import convex_hull, ordered
-from zonodl.sets._union import occupied
+
+from ._arguments import as_axes
+from ._base import BaseSet
+from ._box import Box
+from ._convex import ConvexSet
+from ._difference import outline
+from ._ellipsoid import Ellipsoid
+from ._frame import point_frame
+from ._hull import convex_hull, ordered
+from ._union import occupied
 
 
 def _axes_for(ax: Any, spatial: bool) -> Any:

@@ -13,11 +13,12 @@ from numpy.typing import ArrayLike
 from zonodl._core.arrays import BoolArray, FloatArray, IntArray, as_count, as_matrix
 from zonodl._core.errors import LimitError
 from zonodl._core.lp import LinearOracle
-from zonodl._core.lp_scaling import FLATNESS, ROUNDING, clean_product, row_norms
-from zonodl.sets import _hull, _skeleton
-from zonodl.sets._arguments import Blur, as_axes, as_rows, as_system, frozen
-from zonodl.sets._convex import Ball, ConvexSet
-from zonodl.sets._elimination import (
+from zonodl._core.tolerances import FLATNESS, ROUNDING, clean_product, row_norms
+
+from . import _hull, _skeleton
+from ._arguments import Blur, as_axes, as_rows, as_system, frozen
+from ._convex import Ball, ConvexSet
+from ._elimination import (
     WORTHWHILE_COMBINATIONS,
     WORTHWHILE_DIM,
     cancels,
@@ -27,12 +28,12 @@ from zonodl.sets._elimination import (
     independent_rows,
     is_squeezed,
 )
-from zonodl.sets._frame import Frame, generator_frame, place, point_frame, thickness
-from zonodl.sets._hull import Method
-from zonodl.sets._membership import row_allowances, satisfies, within_rows
+from ._frame import Frame, generator_frame, place, point_frame, thickness
+from ._hull import Method
+from ._membership import row_allowances, satisfies, within_rows
 
 if TYPE_CHECKING:
-    from zonodl.sets._constrained import ConstrainedZonotope
+    from ._constrained import ConstrainedZonotope
 
 
 class Polytope(ConvexSet):
@@ -224,7 +225,7 @@ class Polytope(ConvexSet):
 
     def to_constrained(self) -> ConstrainedZonotope:
         """Return a bounded polytope as a constrained zonotope, with no conversion between rows and vertices."""
-        from zonodl.sets._constrained import ConstrainedZonotope
+        from ._constrained import ConstrainedZonotope
 
         if not self.is_bounded():
             raise ValueError("The polytope is unbounded, and no constrained zonotope is.")

@@ -6,15 +6,16 @@ import numpy as np
 
 from zonodl._core.arrays import FloatArray, as_floats, as_matrix, as_vector
 from zonodl._core.errors import LimitError
-from zonodl.sets._arguments import as_system
-from zonodl.sets._base import BaseSet
-from zonodl.sets._box import Box
-from zonodl.sets._constrained import ConstrainedZonotope
-from zonodl.sets._ellipsoid import Ellipsoid
-from zonodl.sets._image_sum import ImageSum
-from zonodl.sets._polytope import Polytope
-from zonodl.sets._union import Union
-from zonodl.sets._zonotope import Zonotope
+
+from ._arguments import as_system
+from ._base import BaseSet
+from ._box import Box
+from ._constrained import ConstrainedZonotope
+from ._ellipsoid import Ellipsoid
+from ._image_sum import ImageSum
+from ._polytope import Polytope
+from ._union import Union
+from ._zonotope import Zonotope
 
 Record: TypeAlias = dict[str, Any]
 VERSION = 1

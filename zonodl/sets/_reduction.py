@@ -5,8 +5,9 @@ import math
 import numpy as np
 
 from zonodl._core.arrays import FloatArray
-from zonodl._core.lp_scaling import row_norms
-from zonodl.sets._frame import Frame
+from zonodl._core.tolerances import row_norms
+
+from ._frame import Frame
 
 
 def _budget(order: float, dim: int) -> int:

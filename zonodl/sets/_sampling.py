@@ -9,16 +9,17 @@ import numpy as np
 from zonodl._core.arrays import FloatArray, IntArray
 from zonodl._core.errors import LimitError
 from zonodl._core.jit import kernel
-from zonodl._core.lp_scaling import row_norms
 from zonodl._core.progress import progress_bar
-from zonodl.sets._base import BaseSet
-from zonodl.sets._box import Box
-from zonodl.sets._convex import ConvexSet
-from zonodl.sets._ellipsoid import Ellipsoid
-from zonodl.sets._frame import Frame, volume_factor
-from zonodl.sets._polytope import Polytope
-from zonodl.sets._union import occupied
-from zonodl.sets._volume_estimate import VolumeEstimate
+from zonodl._core.tolerances import row_norms
+
+from ._base import BaseSet
+from ._box import Box
+from ._convex import ConvexSet
+from ._ellipsoid import Ellipsoid
+from ._frame import Frame, volume_factor
+from ._polytope import Polytope
+from ._union import occupied
+from ._volume_estimate import VolumeEstimate
 
 _BATCH = 2**15
 _MAX_TILES = 100_000

@@ -13,9 +13,10 @@ from zonodl._core.errors import LimitError, SolverError
 from zonodl._core.lp import LinearOracle
 from zonodl._core.lp_interior import rounding_errors
 from zonodl._core.lp_rounding import Rounded
-from zonodl._core.lp_scaling import FLATNESS, ROUNDING, STRAY, clean_product, row_norms
-from zonodl.sets._frame import generator_frame, place, point_frame, span_frame, volume_factor
-from zonodl.sets._hull import Method, convex_hull, extreme_points, merge_distance, most_faces, ordered
+from zonodl._core.tolerances import FLATNESS, ROUNDING, STRAY, clean_product, row_norms
+
+from ._frame import generator_frame, place, point_frame, span_frame, volume_factor
+from ._hull import Method, convex_hull, extreme_points, merge_distance, most_faces, ordered
 
 MAX_VOLUME_FACES = 300_000
 

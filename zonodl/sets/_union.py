@@ -8,11 +8,12 @@ from typing import Any, cast, overload
 import numpy as np
 
 from zonodl._core.arrays import BoolArray, FloatArray, as_count
-from zonodl.sets._arguments import Blur
-from zonodl.sets._base import BaseSet
-from zonodl.sets._convex import ConvexSet
-from zonodl.sets._frame import point_frame
-from zonodl.sets._polytope import Polytope
+
+from ._arguments import Blur
+from ._base import BaseSet
+from ._convex import ConvexSet
+from ._frame import point_frame
+from ._polytope import Polytope
 
 
 class Union(BaseSet):
@@ -98,7 +99,7 @@ class Union(BaseSet):
         Above the plane the members are cut into disjoint pieces. That raises LimitError if there are too
         many, and TypeError if an ellipsoid overlaps another member; :meth:`estimate_volume` always works.
         """
-        from zonodl.sets._difference import union_volume
+        from ._difference import union_volume
 
         return union_volume([member for member in self if member.affine_dim() == self.dim])
 
@@ -146,7 +147,7 @@ class Union(BaseSet):
         return closest
 
     def _sample(self, count: int, rng: np.random.Generator) -> FloatArray:
-        from zonodl.sets._sampling import sample_union
+        from ._sampling import sample_union
 
         return sample_union(occupied(self), count, rng)
 

@@ -10,18 +10,19 @@ from numpy.typing import ArrayLike
 
 from zonodl._core.arrays import BoolArray, FloatArray
 from zonodl._core.lp_box import BoxProgram
-from zonodl._core.lp_scaling import clean_product
-from zonodl.sets import _reduction, _zonotope_faces
-from zonodl.sets._arguments import Blur, as_center, as_generators
-from zonodl.sets._convex import Ball, ConvexSet
-from zonodl.sets._frame import Frame, generator_frame, thickness
-from zonodl.sets._hull import Method, check_method, ordered
-from zonodl.sets._membership import satisfies
-from zonodl.sets._polytope import Polytope
+from zonodl._core.tolerances import clean_product
+
+from . import _reduction, _zonotope_faces
+from ._arguments import Blur, as_center, as_generators
+from ._convex import Ball, ConvexSet
+from ._frame import Frame, generator_frame, thickness
+from ._hull import Method, check_method, ordered
+from ._membership import satisfies
+from ._polytope import Polytope
 
 if TYPE_CHECKING:
-    from zonodl.sets._constrained import ConstrainedZonotope
-    from zonodl.sets._volume_estimate import VolumeEstimate
+    from ._constrained import ConstrainedZonotope
+    from ._volume_estimate import VolumeEstimate
 
 
 class Zonotope(ConvexSet):
@@ -86,13 +87,13 @@ class Zonotope(ConvexSet):
         LimitError
             At once, if there are too many such sets. :meth:`estimate_volume` works at any size.
         """
-        from zonodl.sets._volume import zonotope_volume
+        from ._volume import zonotope_volume
 
         return zonotope_volume(self.generators)
 
     def log_volume(self) -> float:
         """Return the logarithm of :meth:`volume`, which neither overflows nor underflows."""
-        from zonodl.sets._volume import log_zonotope_volume
+        from ._volume import log_zonotope_volume
 
         return log_zonotope_volume(self.generators)
 
@@ -119,7 +120,7 @@ class Zonotope(ConvexSet):
 
     def to_constrained(self) -> ConstrainedZonotope:
         """Return the same set as a constrained zonotope with no equations."""
-        from zonodl.sets._constrained import ConstrainedZonotope
+        from ._constrained import ConstrainedZonotope
 
         return ConstrainedZonotope(self.center, self.generators, np.zeros((0, self.n_generators)), [])
 
@@ -207,12 +208,12 @@ class Zonotope(ConvexSet):
         return inside
 
     def _estimate_volume(self, rtol: float, seed: int | None) -> VolumeEstimate:
-        from zonodl.sets._volume_estimate import estimate_volume
+        from ._volume_estimate import estimate_volume
 
         return estimate_volume(self.generators, rtol=rtol, seed=seed)
 
     def _sample(self, count: int, rng: np.random.Generator) -> FloatArray:
-        from zonodl.sets._sampling import sample_zonotope
+        from ._sampling import sample_zonotope
 
         return self.center + sample_zonotope(self._merged, self._frame, count, rng)
 

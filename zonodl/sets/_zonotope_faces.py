@@ -8,9 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from zonodl._core.arrays import FloatArray, IntArray
-from zonodl._core.lp_scaling import row_norms
-from zonodl.sets._frame import Frame
-from zonodl.sets._hull import MAX_FACES, too_many_faces
+from zonodl._core.tolerances import row_norms
+
+from ._frame import Frame
+from ._hull import MAX_FACES, too_many_faces
 
 Keys: TypeAlias = NDArray[np.uint64]
 _BLOCK = 2**18

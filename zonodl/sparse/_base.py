@@ -15,11 +15,12 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from zonodl._core.arrays import FloatArray, RandomStateLike, as_count, as_number
 from zonodl._core.errors import ConvergenceWarning
-from zonodl.sparse._checks import as_sparsity
-from zonodl.sparse._plot import plot_atoms
-from zonodl.sparse._steps import Steps
-from zonodl.sparse._training import Training, Watcher, default_batch_size, train
-from zonodl.sparse._updates import residuals_of
+
+from ._checks import as_sparsity
+from ._plot import plot_atoms
+from ._steps import Steps
+from ._training import Training, Watcher, default_batch_size, train
+from ._updates import residuals_of
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -75,7 +76,7 @@ class DictionaryLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseE
             )
         if self.solver is None and not constraints:
             return Steps(sparsity, **options)
-        from zonodl.sparse._program_steps import ProgramSteps
+        from ._program_steps import ProgramSteps
 
         return ProgramSteps(sparsity, solver=self.solver, constraints=constraints, **options)
 

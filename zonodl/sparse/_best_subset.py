@@ -12,9 +12,10 @@ from numpy.typing import ArrayLike
 from zonodl._core.arrays import FloatArray, as_matrix, as_number, as_vector
 from zonodl._core.errors import LimitError, SolverError
 from zonodl.solvers import own_constraints
-from zonodl.sparse._checks import as_sparsity
-from zonodl.sparse._constraints import Constraints, in_units
-from zonodl.sparse._pursuit import normalized
+
+from ._checks import as_sparsity
+from ._constraints import Constraints, in_units
+from ._pursuit import normalized
 
 MAX_SUPPORTS = 1_000_000
 _LOOSE = 100.0  # a solver takes 1e-6 for a binary zero, which a larger bound turns into a coefficient

@@ -17,7 +17,8 @@ from numpy.typing import NDArray
 from zonodl._core.arrays import FloatArray, IntArray
 from zonodl._core.jit import simd_kernel
 from zonodl._core.parallel import thread_map
-from zonodl.sparse._direct_pursuit import PIVOT_DOUBT, Padded, StepRule, padded_codes
+
+from ._direct_pursuit import PIVOT_DOUBT, Padded, StepRule, padded_codes
 
 Singles = NDArray[np.float32]
 

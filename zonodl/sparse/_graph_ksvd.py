@@ -9,14 +9,15 @@ from scipy.sparse import csr_array
 from sklearn.utils.validation import validate_data
 
 from zonodl._core.arrays import FloatArray, RandomStateLike, as_count, as_generator
-from zonodl.sparse._base import FLOATS
-from zonodl.sparse._checks import as_laplacian, as_weight_or_auto
-from zonodl.sparse._graph_training import Penalties, code_on_graph, descend, weighted
-from zonodl.sparse._graph_weights import choose_weights
-from zonodl.sparse._graphs import mu_for_few_edges, neighbor_laplacian
-from zonodl.sparse._labels import LabelledLearner
-from zonodl.sparse._steps import Steps
-from zonodl.sparse._training import first_atoms
+
+from ._base import FLOATS
+from ._checks import as_laplacian, as_weight_or_auto
+from ._graph_training import Penalties, code_on_graph, descend, weighted
+from ._graph_weights import choose_weights
+from ._graphs import mu_for_few_edges, neighbor_laplacian
+from ._labels import LabelledLearner
+from ._steps import Steps
+from ._training import first_atoms
 
 _MAX_FEATURES = 10_000  # their Laplacian is dense
 

@@ -8,11 +8,12 @@ from scipy.sparse import csr_array, vstack
 from zonodl._core.arrays import FloatArray
 from zonodl._core.blas import serial_blas
 from zonodl._core.progress import progress_bar
-from zonodl.sparse._graphs import SmoothCoefficients
-from zonodl.sparse._pursuit import Codes
-from zonodl.sparse._steps import Steps
-from zonodl.sparse._training import Training, Watcher
-from zonodl.sparse._updates import Fit, alternating_rule, residuals_of
+
+from ._graphs import SmoothCoefficients
+from ._pursuit import Codes
+from ._steps import Steps
+from ._training import Training, Watcher
+from ._updates import Fit, alternating_rule, residuals_of
 
 _BLOCK_ENTRIES = 2**22
 _SMOOTHING_STEPS = 30

@@ -10,10 +10,11 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from zonodl._core.arrays import FloatArray
-from zonodl.sparse._graph_training import Penalties, descend, roughness, weighted
-from zonodl.sparse._steps import Steps
-from zonodl.sparse._training import EXACT_FIT
-from zonodl.sparse._updates import energy_of, residuals_of
+
+from ._graph_training import Penalties, descend, roughness, weighted
+from ._steps import Steps
+from ._training import EXACT_FIT
+from ._updates import energy_of, residuals_of
 
 _ADDED_NOISE = 0.5  # relative to the noise that is already there
 _FACTOR = 3.0

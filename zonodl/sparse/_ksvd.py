@@ -8,10 +8,11 @@ from numpy.typing import ArrayLike
 from sklearn.utils.validation import validate_data
 
 from zonodl._core.arrays import FloatArray, RandomStateLike, as_count, as_generator, as_matrix, as_number
-from zonodl.sparse._base import FLOATS, DictionaryLearner
-from zonodl.sparse._pursuit import normalized
-from zonodl.sparse._steps import Steps
-from zonodl.sparse._training import Stream, default_batch_size, first_atoms
+
+from ._base import FLOATS, DictionaryLearner
+from ._pursuit import normalized
+from ._steps import Steps
+from ._training import Stream, default_batch_size, first_atoms
 
 
 class KSVD(DictionaryLearner):

@@ -14,11 +14,12 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets
 
 from zonodl._core.arrays import FloatArray, IntArray, as_count
-from zonodl.sparse._base import DictionaryLearner
-from zonodl.sparse._checks import as_weight_or_auto
-from zonodl.sparse._steps import Steps
-from zonodl.sparse._training import first_atoms
-from zonodl.sparse._updates import energy_of
+
+from ._base import DictionaryLearner
+from ._checks import as_weight_or_auto
+from ._steps import Steps
+from ._training import first_atoms
+from ._updates import energy_of
 
 _RIDGE = 1e-3  # relative to an atom's mean energy
 _CLASS_PASSES = 10

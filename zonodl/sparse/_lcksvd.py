@@ -8,11 +8,12 @@ from numpy.typing import ArrayLike
 from sklearn.utils.validation import validate_data
 
 from zonodl._core.arrays import FloatArray, RandomStateLike, as_generator
-from zonodl.sparse._base import FLOATS
-from zonodl.sparse._graph_training import Penalties, descend
-from zonodl.sparse._labels import LabelledLearner, LabelTerms
-from zonodl.sparse._pursuit import normalized
-from zonodl.sparse._steps import Steps
+
+from ._base import FLOATS
+from ._graph_training import Penalties, descend
+from ._labels import LabelledLearner, LabelTerms
+from ._pursuit import normalized
+from ._steps import Steps
 
 _PATIENCE = 10  # passes without a gain in accuracy
 

@@ -9,11 +9,12 @@ from numpy.typing import ArrayLike, NDArray
 from scipy.sparse import csc_array, csr_array, issparse
 
 from zonodl._core.arrays import as_floats, as_number
-from zonodl.sparse._checks import as_sparsity
-from zonodl.sparse._pursuit import DOUBLE_FLOOR, SINGLE_FLOOR, NotFiniteError, pursue
+
+from ._checks import as_sparsity
+from ._pursuit import DOUBLE_FLOOR, SINGLE_FLOOR, NotFiniteError, pursue
 
 if TYPE_CHECKING:
-    from zonodl.sparse._constraints import Constraints
+    from ._constraints import Constraints
 
 
 def _without_copying(values: Any, name: str) -> NDArray[Any]:
@@ -109,7 +110,7 @@ def omp(
             as_floats(Y, "Y")
             raise
     else:
-        from zonodl.sparse._program_pursuit import pursue_with_programs
+        from ._program_pursuit import pursue_with_programs
 
         codes = pursue_with_programs(
             as_floats(D, "D").T,

@@ -10,10 +10,11 @@ from zonodl._core.arrays import FloatArray
 from zonodl._core.errors import InfeasibleError
 from zonodl._core.progress import progress_bar
 from zonodl.solvers import NotCompilableError, compile, solve
-from zonodl.sparse._constraints import Constraints, in_units
-from zonodl.sparse._direct_pursuit import PIVOT_DOUBT
-from zonodl.sparse._programs import least_squares_problem
-from zonodl.sparse._pursuit import Codes, normalized
+
+from ._constraints import Constraints, in_units
+from ._direct_pursuit import PIVOT_DOUBT
+from ._programs import least_squares_problem
+from ._pursuit import Codes, normalized
 
 _ACCURACY = 1e-6  # of a solver's answer, for a unit signal and unit atoms
 _OCTAVES = 4  # signals share their problems with those whose norms fall in the same span of this width

@@ -9,13 +9,14 @@ from scipy.sparse import csr_array
 from zonodl._core.arrays import FloatArray
 from zonodl._core.errors import InfeasibleError
 from zonodl.solvers import solve
-from zonodl.sparse._constraints import Constraints, in_units
-from zonodl.sparse._graphs import laplacian_of
-from zonodl.sparse._program_pursuit import Resolver, pursue_with_programs
-from zonodl.sparse._programs import atom_problem, laplacian_problem, ridge_problem
-from zonodl.sparse._pursuit import Codes
-from zonodl.sparse._steps import Steps
-from zonodl.sparse._updates import AtomSolver, Rule, alternating_rule
+
+from ._constraints import Constraints, in_units
+from ._graphs import laplacian_of
+from ._program_pursuit import Resolver, pursue_with_programs
+from ._programs import atom_problem, laplacian_problem, ridge_problem
+from ._pursuit import Codes
+from ._steps import Steps
+from ._updates import AtomSolver, Rule, alternating_rule
 
 
 @dataclass

@@ -9,8 +9,9 @@ from numpy.typing import ArrayLike
 
 from zonodl._core.arrays import FloatArray, as_matrix, as_number, as_vector
 from zonodl.solvers import own_constraints
-from zonodl.sparse._checks import as_laplacian
-from zonodl.sparse._constraints import Constraints
+
+from ._checks import as_laplacian
+from ._constraints import Constraints
 
 
 def _coding_parts(D: ArrayLike, y: ArrayLike) -> tuple[FloatArray, cp.Variable, cp.Parameter]:

@@ -13,8 +13,9 @@ from zonodl._core.blas import serial_blas
 from zonodl._core.jit import kernel, simd_kernel
 from zonodl._core.parallel import thread_map
 from zonodl._core.progress import progress_bar
-from zonodl.sparse._direct_pursuit import DirectPursuit, StepRule
-from zonodl.sparse._gram_pursuit import DECLINED, MAX_ATOMS, SHARED_WORK, GramPursuit
+
+from ._direct_pursuit import DirectPursuit, StepRule
+from ._gram_pursuit import DECLINED, MAX_ATOMS, SHARED_WORK, GramPursuit
 
 DOUBLE_FLOOR = 1e-13  # a residual this small, relative to its signal, is rounding
 SINGLE_FLOOR = 4e-7

@@ -11,7 +11,8 @@ from scipy.sparse.csgraph import connected_components
 
 from zonodl._core.arrays import FloatArray, IntArray
 from zonodl._core.jit import simd_kernel
-from zonodl.sparse._updates import Fit
+
+from ._updates import Fit
 
 _POWER_STEPS = 3
 _ROWS_PER_BLOCK = 512

@@ -7,9 +7,10 @@ from scipy.linalg import solve
 from scipy.sparse import csr_array
 
 from zonodl._core.arrays import FloatArray
-from zonodl.sparse._graphs import SmoothAtom, learn_laplacian
-from zonodl.sparse._pursuit import Codes, pursue
-from zonodl.sparse._updates import AtomSolver, Rule, singular_pair
+
+from ._graphs import SmoothAtom, learn_laplacian
+from ._pursuit import Codes, pursue
+from ._updates import AtomSolver, Rule, singular_pair
 
 
 @dataclass

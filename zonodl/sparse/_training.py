@@ -9,10 +9,11 @@ import numpy as np
 from zonodl._core.arrays import FloatArray
 from zonodl._core.blas import serial_blas
 from zonodl._core.progress import progress_bar
-from zonodl.sparse._pursuit import normalized
-from zonodl.sparse._replacement import replace_atoms, tangles
-from zonodl.sparse._steps import Steps
-from zonodl.sparse._updates import Fit, energy_of, residuals_of
+
+from ._pursuit import normalized
+from ._replacement import replace_atoms, tangles
+from ._steps import Steps
+from ._updates import Fit, energy_of, residuals_of
 
 EXACT_FIT = 1e-24  # an error this far below the signals' energy is rounding
 

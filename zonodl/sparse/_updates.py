@@ -9,7 +9,8 @@ from scipy.linalg import eigh
 
 from zonodl._core.arrays import FloatArray, IntArray
 from zonodl._core.jit import kernel, simd_kernel
-from zonodl.sparse._pursuit import Codes
+
+from ._pursuit import Codes
 
 _MAX_ALTERNATIONS = 200
 

@@ -15,8 +15,8 @@ from typing import Any, Self, cast
 
 import numpy as np
 
-from .._core.arrays import FloatArray
-from .._core.extras import require
+from zonodl._core.arrays import FloatArray
+from zonodl._core.extras import require
 
 _FOOT = 0.3048
 _PSI_PER_FOOT = 0.4333

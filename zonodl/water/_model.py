@@ -10,11 +10,12 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._core.arrays import BoolArray, FloatArray, IntArray, as_floats, as_matrix, as_vector
-from .._core.errors import LimitError
-from .._core.files import PathLike, atomic_write
-from ..diagnosis import Diagnosis, FaultLocator
-from ..diagnosis._panel import Panel
+from zonodl._core.arrays import BoolArray, FloatArray, IntArray, as_floats, as_matrix, as_vector
+from zonodl._core.errors import LimitError
+from zonodl._core.files import PathLike, atomic_write
+from zonodl.diagnosis import Diagnosis, FaultLocator
+from zonodl.diagnosis._panel import Panel
+
 from ._network import HydraulicWarning, listing
 from ._readings import METRES_PER_UNIT, read_hours, read_readings
 

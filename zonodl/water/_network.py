@@ -12,11 +12,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import ArrayLike
 
-from zonodl._core.arrays import as_number
+from zonodl._core.arrays import BoolArray, FloatArray, IntArray, as_number, as_vector
+from zonodl._core.errors import LimitError, SolverError
+from zonodl._core.files import PathLike
 
-from .._core.arrays import BoolArray, FloatArray, IntArray, as_vector
-from .._core.errors import LimitError, SolverError
-from .._core.files import PathLike
 from ._engine import Engine
 
 if TYPE_CHECKING:

@@ -15,7 +15,7 @@ from scipy.sparse import eye_array
 from scipy.sparse.csgraph import dijkstra, laplacian
 from scipy.sparse.linalg import splu
 
-from .._core.arrays import FloatArray, IntArray
+from zonodl._core.arrays import FloatArray, IntArray
 
 if TYPE_CHECKING:
     from ._network import Network

@@ -8,12 +8,11 @@ from functools import partial
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from zonodl._core.arrays import as_number
+from zonodl._core.arrays import BoolArray, FloatArray, IntArray, as_count, as_number, as_vector
+from zonodl._core.errors import LimitError
+from zonodl._core.parallel import parallel_map
+from zonodl._core.progress import progress_bar
 
-from .._core.arrays import BoolArray, FloatArray, IntArray, as_count, as_vector
-from .._core.errors import LimitError
-from .._core.parallel import parallel_map
-from .._core.progress import progress_bar
 from ._engine import Engine, Leaks
 from ._network import NEGATIVE, HydraulicWarning, Network, State, as_seconds
 from ._strides import Stride, longest_stride

@@ -15,7 +15,8 @@ from typing import Any
 
 import numpy as np
 
-from .._core.arrays import BoolArray, FloatArray
+from zonodl._core.arrays import BoolArray, FloatArray
+
 from ._engine import Engine, Leaks
 
 _STRIDES = (86400, 14400, 7200, 3600, 1800, 900)

@@ -13,11 +13,12 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sklearn.base import clone
 
-from .._core.arrays import BoolArray, FloatArray, as_count, as_vector
-from .._core.errors import InfeasibleError
-from .._core.progress import progress_bar
-from ..diagnosis import FaultLocator, PlacementRules, place_sensors
-from ..diagnosis._panel import Panel, check_study
+from zonodl._core.arrays import BoolArray, FloatArray, as_count, as_vector
+from zonodl._core.errors import InfeasibleError
+from zonodl._core.progress import progress_bar
+from zonodl.diagnosis import FaultLocator, PlacementRules, place_sensors
+from zonodl.diagnosis._panel import Panel, check_study
+
 from ._model import LeakModel
 from ._network import HydraulicWarning, Network, as_seconds, listing
 from ._scenarios import LeakScenarios, Uncertainty, count_steps, default_sizes, leak_sites, simulate_leaks

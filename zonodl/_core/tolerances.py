@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from zonodl._core.arrays import FloatArray
+from .arrays import FloatArray
 
 TOLERANCE = 1e-9  # of a set's own size in the direction at hand
 ROUNDING = 16 * float(np.finfo(float).eps)  # of the coordinates' magnitude
