@@ -221,3 +221,15 @@ def test_a_rough_point_does_not_outrank_an_unbounded_ray():
         A, prices = random.normal(size=(38, 110)), np.r_[np.round(random.normal(size=37)), -1]
         with pytest.raises(zd.SolverError):
             solve(cp.Problem(cp.Minimize(1e-4 * prices @ A @ x), [A[:-1] @ x <= 1e-4, A @ x >= -1e-4]))
+
+
+@pytest.mark.parametrize("penalty", [1e7, 1e10])
+@pytest.mark.parametrize("cost", [cp.sum_squares, cp.norm1, cp.norm2])
+@pytest.mark.parametrize("seed", range(3))
+def test_a_heavy_penalty_on_an_idle_slack_gives_the_optimum_of_the_hard_constraint(seed, cost, penalty):
+    rng = np.random.default_rng(seed)
+    x, slack = cp.Variable(4), cp.Variable(4, nonneg=True)
+    misfit = cost(rng.normal(size=(10, 4)) @ x - 3 * rng.normal(size=10))
+    hard = cp.Problem(cp.Minimize(misfit), [cp.abs(x) <= 0.4]).solve("CLARABEL")
+    soft = cp.Problem(cp.Minimize(misfit + penalty * cp.sum(slack)), [cp.abs(x) <= 0.4 + slack])
+    assert solve(soft) == pytest.approx(hard, rel=2e-6)

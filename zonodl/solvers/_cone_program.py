@@ -12,6 +12,7 @@ from ._program import Program
 from ._scaling import MILD, Units, balance, largest_by, typical_units
 
 _ROUNDING = 1e-13  # a row or column with nothing larger is taken for rounding error, and is not magnified
+_UNPAID = 100  # the most that terms at zero may count, as a multiple of the others
 _TINY = 1e-9
 NO_BOUND = 1e20  # Clarabel's infinity
 
@@ -159,8 +160,10 @@ class ConeProgram:
         forces = np.abs(gradient) + curvature + self.magnitudes.T @ np.abs(z)
         logs = np.abs(z[self.logs] * slack[self.logs + 1]).sum()  # these count in absolute terms
         local = (forces * width)[self.linear_columns].sum()
-        own = ((np.abs(gradient) + curvature) * magnitude)[self.linear_columns].sum()
-        cost = float(logs + np.clip(own, 1e-4 * local, local))
+        terms = (np.abs(gradient) + curvature) * magnitude * self.linear_columns
+        own, paid = terms.sum(), terms[np.abs(x) > least].sum()
+        # A heavy penalty on a slack that stays at zero must not hide an error in the costs that are paid.
+        cost = float(logs + min(np.clip(own, 1e-4 * local, local), _UNPAID * (logs + paid) or np.inf))
         gap = np.abs(np.bincount(self.cones, z * slack)).sum() + np.abs(gradient + self.A.T @ z) @ width
         force = (forces * units.columns)[self.linear_columns].max(initial=0)
         if force > 0:
