@@ -1,6 +1,6 @@
 """How much ``cover`` covers, how long it takes, and how time and memory grow.
 
-Run as ``python cover_quality.py [optima] [polygons] [solids] [scaling]``; with no argument, all parts run.
+Run as ``python cover_quality.py [optima] [polygons] [solids] [scaling] [directions]``; with no argument, all parts run.
 Shares are measured here, by shapely or by fresh points, and not taken from the result.
 """
 
@@ -11,7 +11,7 @@ from itertools import combinations
 
 import numpy as np
 import shapely
-from _timing import duration, print_machine, print_table
+from _timing import best_time, duration, print_machine, print_table
 
 import zonodl as zd
 
@@ -142,10 +142,21 @@ def scaling():
     print_table(["Case, at effort 0.5", "Covered", "Time", "Peak memory"], (row(*case) for case in cases))
 
 
+def directions():
+    def row(dim):
+        region = random_polytope(dim, 5 * dim, 1)
+        zd.inscribe(region)  # loads the kernels
+        seconds, best = best_time(lambda: zd.inscribe(region))
+        drawn = zd.inscribe(region, np.random.default_rng(0).normal(size=best.generators.shape))
+        return dim, f"{drawn.set.volume():.3g}", f"{best.set.volume():.3g}", duration(seconds)
+
+    print_table(["Dimension", "Random directions", "Default (learned)", "Time"], map(row, (3, 6, 12)))
+
+
 if __name__ == "__main__":
     print_machine("shapely")
     for dim in (2, 3):  # load the kernels
         zd.cover(zd.Box([0] * dim, [10] * dim), 2, obstacles=scattered(2, dim), effort=0.01)
-    parts = {part.__name__: part for part in (optima, polygons, solids, scaling)}
+    parts = {part.__name__: part for part in (optima, polygons, solids, scaling, directions)}
     for name in sys.argv[1:] or parts:
         parts[name]()

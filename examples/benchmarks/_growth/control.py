@@ -38,10 +38,10 @@ def estimation(method):
 
 
 CASES = [
-    ("minimal_rpi, states", (2, 12, 120), minimal_set),
-    ("maximal_invariant, states", (2, 6, 60), maximal_set),
-    ("reachable_tube, steps", (5, 100, 1000), tube),
-    ("TubeMPC.step, horizon", (5, 20, 200), mpc_step),
-    ("SetEstimator.run, steps", (5, 100, 1000), estimation("zonotope")),
-    ("SetEstimator.run, exact, steps", (5, 100, 1000), estimation("exact")),
+    ("`minimal_rpi`: states", (2, 12, 120), minimal_set),
+    ("`maximal_invariant`: states", (2, 6, 60), maximal_set),
+    ("`reachable_tube`: steps", (5, 100, 1000), tube),
+    ("`TubeMPC.step`: horizon", (5, 20, 200), mpc_step),
+    ("`SetEstimator.run`: steps", (5, 100, 1000), estimation("zonotope")),
+    ("`SetEstimator.run`, exact: steps", (5, 100, 1000), estimation("exact")),
 ]

@@ -45,10 +45,10 @@ def cartpole(steps):
 
 
 CASES = [
-    ("Scattering of 4 images, pixels", (64, 10_000, 100_000), images),
-    ("Scattering of 16 signals, length", (64, 5000, 50_000), signals),
-    ("PiecewiseAffineRegressor.fit and its sets, samples", (100, 10_000, 100_000), two_outputs),
-    ("PiecewiseAffineRegressor.partial_fit on a sine, samples", (100, 10_000, 100_000), smooth_stream),
-    ("SwitchedARX.fit and validate, samples", (100, 10_000, 100_000), saturated_record),
-    ("QLearner.learn on CartPole, steps", (500, 10_000, 100_000), cartpole),
+    ("`Scattering` of 4 images: pixels", (64, 10_000, 100_000), images),
+    ("`Scattering` of 16 signals: length", (64, 5000, 50_000), signals),
+    ("`PiecewiseAffineRegressor.fit` and its sets: samples", (100, 10_000, 100_000), two_outputs),
+    ("`PiecewiseAffineRegressor.partial_fit` on a sine: samples", (100, 10_000, 100_000), smooth_stream),
+    ("`SwitchedARX.fit` and `validate`: samples", (100, 10_000, 100_000), saturated_record),
+    ("`QLearner.learn` on CartPole: steps", (500, 10_000, 100_000), cartpole),
 ]

@@ -65,9 +65,9 @@ def _lasso(n):
 
 
 CASES = [
-    ("Largest `volume_root` in the plane; generators", (4, 100, 1000), _largest(2, zd.volume_root)),
-    ("Largest `log_volume` in 3-D; generators", (4, 30, 300), _largest(3, zd.log_volume)),
-    ("`member` of a 6-D polytope, solved; points", (2, 200, 2000), _trajectory),
-    ("`subset` at each step of a tube, solved; steps", (2, 20, 200), _tube),
-    ("Call of a compiled lasso; variables", (4, 50, 500), _lasso),
+    ("Largest `volume_root` in the plane: generators", (4, 100, 1000), _largest(2, zd.volume_root)),
+    ("Largest `log_volume` in 3-D: generators", (4, 30, 300), _largest(3, zd.log_volume)),
+    ("`member` of a 6-D polytope, solved: points", (2, 200, 2000), _trajectory),
+    ("`subset` at each step of a tube, solved: steps", (2, 20, 200), _tube),
+    ("Call of a compiled lasso: variables", (4, 50, 500), _lasso),
 ]

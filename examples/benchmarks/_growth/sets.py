@@ -38,9 +38,9 @@ def union_volume(members):
 
 
 CASES = [
-    ("`Polytope.minimal` in 4-D, rows", (20, 500, 5000), minimal),
-    ("`Polytope.support` with 8 rows a dimension, dimensions", (2, 20, 200), support),
-    ("Facets of a polytope plus a box in 3-D, rows", (12, 100, 1000), minkowski_sum),
-    ("`Zonotope.contains` at (6, 30), points", (1, 1000, 10_000), membership),
-    ("`Union.volume` in 3-D, zonotopes", (2, 10, 100), union_volume),
+    ("`Polytope.minimal` in 4-D: rows", (20, 500, 5000), minimal),
+    ("`Polytope.support` with 8 rows a dimension: dimensions", (2, 20, 200), support),
+    ("Facets of a polytope plus a box in 3-D: rows", (12, 100, 1000), minkowski_sum),
+    ("`Zonotope.contains` at (6, 30): points", (1, 1000, 10_000), membership),
+    ("`Union.volume` in 3-D: zonotopes", (2, 10, 100), union_volume),
 ]

@@ -32,14 +32,14 @@ def graph_program(n_edges):
 
 
 CASES = [
-    ("`omp`, signals", (10, 20_000, 200_000), coding),
-    ("`omp` with constraints, signals", (1, 30, 300), partial(coding, constraints=lambda x: [x >= 0])),
-    ("`KSVD.fit`, signals", (100, 2_000, 20_000), partial(fitting, KSVD(48, 3))),
-    ("`LCKSVD.fit`, signals", (100, 2_000, 20_000), partial(fitting, LCKSVD(50, 3), labelled=True)),
+    ("`omp`: signals", (10, 20_000, 200_000), coding),
+    ("`omp` with constraints: signals", (1, 30, 300), partial(coding, constraints=lambda x: [x >= 0])),
+    ("`KSVD.fit`: signals", (100, 2_000, 20_000), partial(fitting, KSVD(48, 3))),
+    ("`LCKSVD.fit`: signals", (100, 2_000, 20_000), partial(fitting, LCKSVD(50, 3), labelled=True)),
     (
-        "`GraphKSVD.fit` with neighbours, signals",
+        "`GraphKSVD.fit` with neighbours: signals",
         (50, 500, 5_000),
         partial(fitting, GraphKSVD(48, 3, n_neighbors=5)),
     ),
-    ("`laplacian_problem` solved, possible edges", (10, 2_000, 20_000), graph_program),
+    ("`laplacian_problem` solved: possible edges", (10, 2_000, 20_000), graph_program),
 ]

@@ -28,7 +28,7 @@ def table(rows):
 
 
 CASES = [
-    ("`bench.run`, problems", (1, 20, 200), run),
-    ("`bench.export`, MPC horizon", (8, 100, 1000), export),
-    ("A CSV table of 30 columns, rows", (10, 10_000, 100_000), table),
+    ("`bench.run`: problems", (1, 20, 200), run),
+    ("`bench.export` of an MPC problem: horizon", (8, 100, 1000), export),
+    ("A CSV table of 30 columns: rows", (10, 10_000, 100_000), table),
 ]
