@@ -77,15 +77,15 @@ accuracy = {"pixels": SVC().fit(upright, y_train).score(rotated, y_test)}
 for count, level in enumerate(scattering.levels("scale"), start=1):
     scaler = StandardScaler()
     F, F_turned = scaler.fit_transform(level.transform(upright)), scaler.transform(level.transform(rotated))
-    accuracy[f"{count} of 3 octaves"] = SVC().fit(F, y_train).score(F_turned, y_test)
+    accuracy[f"{count} of 3"] = SVC().fit(F, y_train).score(F_turned, y_test)
 print({name: round(value, 3) for name, value in accuracy.items()})
-np.testing.assert_array_less([accuracy["pixels"], 0.8], [0.4, accuracy["3 of 3 octaves"]])
+np.testing.assert_array_less([accuracy["pixels"], 0.8], [0.4, accuracy["3 of 3"]])
 
 fig, (left, right) = plt.subplots(1, 2, figsize=(10, 3.5), layout="constrained")
 left.imshow(np.vstack([np.hstack(test[:6]), np.hstack(turned[:6])]), cmap="gray_r", vmin=0)
 left.set(xlabel="column", ylabel="row", title="Upright and turned")
 right.bar(list(accuracy), list(accuracy.values()))
-right.set(xlabel="features", ylabel="accuracy on turned digits", ylim=(0, 1))
+right.set(xlabel="pixels, or octaves of scattering", ylabel="accuracy on turned digits", ylim=(0, 1))
 
 # %%
 # Which paths tell a 0 from a 1?
