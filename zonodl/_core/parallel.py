@@ -12,11 +12,14 @@ from functools import cache
 from threading import Thread
 from typing import Literal, TypeVar
 
+from .errors import LimitError
 from .extras import require
 from .progress import progress_bar
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+
+_MAX_JOBS = 1024
 
 
 @cache
@@ -31,6 +34,8 @@ def thread_count(n_jobs: int | None = None) -> int:
     if n_jobs == 0:
         raise ValueError("n_jobs is 0; give a positive count, or -1 for every core.")
     n_jobs = -1 if n_jobs is None else n_jobs
+    if n_jobs > _MAX_JOBS:
+        raise LimitError(f"n_jobs is {n_jobs}, past the limit of {_MAX_JOBS:,}. Give -1 for every core.")
     return n_jobs if n_jobs > 0 else max(1, _cpu_count() + 1 + n_jobs)
 
 
@@ -105,6 +110,7 @@ def parallel_map(
     """
     import joblib
 
+    thread_count(n_jobs)  # joblib would start any number of workers
     tasks = (joblib.delayed(function)(item) for item in items)
     delivery = (
         {"return_as": "generator"} if ordered else {"return_as": "generator_unordered", "batch_size": 1}

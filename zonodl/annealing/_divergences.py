@@ -7,9 +7,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import kl_div
 
-from zonodl._core.arrays import FloatArray, IntArray, as_matrix
+from zonodl._core.arrays import FloatArray, IntArray, as_count, as_matrix
 
 from ._kernels import CUSTOM, ITAKURA_SAITO, KL, SQUARED, squared_distances
+
+_MAX_ESTIMATED = 10_000  # features of a covariance, which is dense
 
 
 class Divergence:
@@ -209,6 +211,7 @@ def _estimate_mahalanobis(X: FloatArray, labels: FloatArray | None) -> Mahalanob
             "divergence='mahalanobis' estimates its matrix from the first batch, which has 1 sample. "
             "Start with more, or pass Mahalanobis(matrix)."
         )
+    as_count(X.shape[1], "The number of features for 'mahalanobis'", limit=_MAX_ESTIMATED)
     deviations = X - X[0]
     overall = deviations.std(axis=0)
     groups = np.zeros(len(X)) if labels is None else labels

@@ -15,6 +15,8 @@ from ._piecewise import PiecewiseAffineRegressor
 if TYPE_CHECKING:
     from zonodl.sets import ConvexSet, Polytope, Zonotope
 
+_MAX_STEPS = 10_000_000
+
 
 @dataclass(frozen=True, eq=False)
 class Mode:
@@ -188,7 +190,7 @@ def as_series(values: ArrayLike, name: str) -> FloatArray:
 def as_forcing(inputs: ArrayLike | int) -> FloatArray:
     """Return the inputs of a simulation. A count of steps stands for rows without columns."""
     if isinstance(inputs, int | np.integer):
-        return np.empty((as_count(inputs, "The number of steps", 0), 0))
+        return np.empty((as_count(inputs, "The number of steps", 0, limit=_MAX_STEPS), 0))
     return as_series(inputs, "inputs")
 
 

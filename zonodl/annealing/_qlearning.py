@@ -18,6 +18,7 @@ from ._qlearning_values import GAP, ActionValues, Replay, Transitions
 from ._schedule import Annealer
 
 _ROUND_STEPS = (500, 10_000)  # a round adds a quarter to the experience, within these bounds
+_MAX_STEPS = 10**9
 _TRIAL_SHARE = 0.3
 _LONGEST_REPEAT = 100
 _STEPS_PER_CELL = 24
@@ -138,7 +139,7 @@ class QLearner:
 
         After Ctrl-C, the learner keeps what it knew at the end of the last round.
         """
-        left = as_count(steps, "steps")
+        left = as_count(steps, "steps", limit=_MAX_STEPS)
         spaces = Spaces(env)
         if self._spaces is not None and not spaces.matches(self._spaces):
             raise ValueError(

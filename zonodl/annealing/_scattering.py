@@ -21,6 +21,7 @@ from zonodl._core.progress import progress_bar
 from ._scattering_filters import ComplexArray, Grid, Wavelet, local_average, morlet, recentre
 
 MAX_PATHS = 100_000
+_MAX_WAVELETS = 1024  # in an octave
 _CACHE_POINTS = 2**15  # values filtered in one call, so that the work stays in the cache
 _BLOCK_POINTS = 2**15  # input values that a thread takes at a time
 _LAST_HARMONICS = 2  # after two spatial wavelets, higher ones mostly measure the pixel grid
@@ -148,6 +149,7 @@ class Scattering(TransformerMixin, BaseEstimator):
         count = first * self.n_scales_ + first * second * math.comb(self.n_scales_, 2) * (self.order == 2)
         if count > MAX_PATHS:
             raise LimitError(f"These settings give {count:,} paths; the limit is {MAX_PATHS:,}.")
+        as_count(first, "n_angles" if image else "per_octave", limit=_MAX_WAVELETS)
 
         window = max(self._grid) if self.window is None else as_count(self.window, "window")
         self.cells_ = (math.ceil(self._grid[0] / window), math.ceil(self._grid[1] / window))

@@ -4,6 +4,7 @@ import zlib
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import islice
 from types import MappingProxyType
 from typing import Any
 
@@ -12,11 +13,13 @@ import numpy as np
 from cvxpy.constraints import Equality, Inequality
 
 from zonodl._core.arrays import as_count
+from zonodl._core.errors import LimitError
 from zonodl._core.progress import progress_bar
 
 from . import _models
 from ._instance import Instance, unsolved_copy
 
+_MAX_LISTED = 10_000  # seeds, or sizes, of a suite
 VARIANTS = ("plain", "scaled", "infeasible")
 _DECADES = 4.0
 
@@ -119,6 +122,13 @@ def _chosen(given: str | Iterable[str] | None, valid: Iterable[str], what: str) 
         if name not in valid:
             raise ValueError(f"The {what} {name!r} is unknown. Choose from {', '.join(valid)}.")
     return list(dict.fromkeys(names))
+
+
+def _listed(given: Iterable[int], name: str) -> list[int]:
+    values = list(islice(given, _MAX_LISTED + 1))
+    if len(values) > _MAX_LISTED:
+        raise LimitError(f"The number of {name} is past the limit of {_MAX_LISTED:,}.")
+    return values
 
 
 def _checked_size(family: str, size: int) -> int:
@@ -227,8 +237,8 @@ def suite(
     >>> list(suite("lasso", sizes=[10, 20]))
     ['lasso-10', 'lasso-20', 'lasso-10-scaled', 'lasso-10-infeasible']
     """
-    kinds, seeds = _chosen(variants, VARIANTS, "variant"), list(seeds)
-    sizes = None if sizes is None else list(sizes)
+    kinds, seeds = _chosen(variants, VARIANTS, "variant"), _listed(seeds, "seeds")
+    sizes = None if sizes is None else _listed(sizes, "sizes")
     plan = []
     for name in _chosen(families, FAMILIES, "family"):
         own = FAMILIES[name].large_sizes if large else FAMILIES[name].sizes

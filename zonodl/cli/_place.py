@@ -117,7 +117,9 @@ def _list_option(
 )
 @click.option("--seed", type=click.IntRange(0), default=0, help="The seed of the scenarios.")
 @click.option(
-    "--jobs", type=int, help="Processes for the scenarios.  [default: every core, on a large network]"
+    "--jobs",
+    type=int,
+    help="Processes for the scenarios.  [default: every core, with --hours or on a large network]",
 )
 @scheduler_option
 def place(

@@ -28,6 +28,7 @@ from ._system import (
 )
 
 MAX_FACETS = 2000
+_MAX_STEPS = 100_000
 _BATCH = 4000
 
 
@@ -133,7 +134,7 @@ def controllable_set(
     """
     before = Predecessor(A, B, X, U, W)
     states, max_facets = as_constraint(target, "target", len(before.A)), as_count(max_facets, "max_facets")
-    with progress_bar(as_count(steps, "steps", 0), "Controllable sets") as bar:
+    with progress_bar(as_count(steps, "steps", 0, limit=_MAX_STEPS), "Controllable sets") as bar:
         for _ in range(steps):
             states = before(states.A, states.b, max_facets)
             bar.update()

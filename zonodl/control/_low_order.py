@@ -10,7 +10,7 @@ import cvxpy as cp
 import numpy as np
 from numpy.typing import ArrayLike
 
-from zonodl._core.arrays import FloatArray
+from zonodl._core.arrays import FloatArray, as_count
 from zonodl._core.errors import InfeasibleError, SolverError
 from zonodl.modeling import Problem, ZonotopeExpression
 from zonodl.sets import ConvexSet, Zonotope
@@ -33,6 +33,7 @@ from ._system import (
 _CONTRACTION = 1 - 1e-8  # room for the solver's own error
 _CHEAP_VOLUME = 5e7
 _MAX_ROUNDS = 20
+_MAX_GENERATORS = 5000  # the program grows with their square
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,6 +75,7 @@ def _reference(A: FloatArray, W: ConvexSet) -> Zonotope:
 
 
 def _program(A: FloatArray, W: ConvexSet, G: FloatArray, reference: Zonotope) -> InvariantProgram:
+    as_count(G.shape[1], "The number of generators", 0, limit=_MAX_GENERATORS)
     axes = half_widths(reference)
     shape = reference.generators / axes[:, None]
     root = np.linalg.cholesky(shape @ shape.T + 1e-8 * np.eye(len(A)))

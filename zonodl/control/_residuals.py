@@ -22,6 +22,7 @@ from ._system import (
     rows_ahead,
 )
 
+_MAX_ENTRIES = 100_000_000  # steps times outputs
 _ROUNDING = 1e-10  # of the signals' size, with room for what a slow observer accumulates
 _NOISELESS_SIZE = 100.0  # stands in for that size where nothing else gives one
 
@@ -60,7 +61,7 @@ class ResidualThresholds:
 
         With ``initial_error``, a set that holds the first error, they widen to cover the transient.
         """
-        steps = as_count(steps, "steps", 0)
+        steps = as_count(steps, "steps", 0, limit=_MAX_ENTRIES // max(len(self.lower), 1))
         lower, upper = np.tile(self.lower, (steps, 1)), np.tile(self.upper, (steps, 1))
         if initial_error is not None:
             n = len(self._closed)

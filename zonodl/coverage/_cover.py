@@ -22,9 +22,8 @@ from ._layout import Family, Layout
 from ._measure import Measure, PlanarMeasure, SampledMeasure
 from ._region import Region, prepare_region
 from ._search import Scored, Search
-from ._task import Constraints, Task, default_family, given_family
+from ._task import MAX_COUNT, Constraints, Task, default_family, given_family
 
-MAX_COUNT = 1000
 _COUNT_FOR_TARGET = 100
 _COVERED = 1 - 1e-6
 _PLANAR_SECONDS, _SOLID_SECONDS = 1.15, 5.0  # the nominal work of a search for eight zonotopes

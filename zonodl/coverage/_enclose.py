@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from zonodl.modeling import ZonotopeVariable
 
 MAX_LISTED_PAIRS = 20_000  # past this many pairs of facets, inclusion is posed by generator coordinates
+_MAX_GIVEN = 5000  # generators
 _STARTS = 12
 _ROUNDS = 50
 _ORACLE_WORK = (
@@ -169,6 +170,7 @@ def enclose(
             raise ValueError("max_generators is for learned generators; leave out generators to use it.")
         body = Body.around(region, keep_flat_axes=True)
         options, starts = [checked_generators(generators, body.dim)], 1 if homogeneous else _STARTS
+        as_count(options[0].shape[1], "The number of generators", limit=_MAX_GIVEN)
     elif homogeneous:
         raise ValueError("homogeneous scaling needs the generators that are scaled.")
     else:

@@ -7,15 +7,18 @@ import numpy as np
 import scipy.linalg
 from numpy.typing import ArrayLike
 
-from zonodl._core.arrays import FloatArray, as_matrix
+from zonodl._core.arrays import FloatArray, as_count, as_matrix
 from zonodl.sets import ConvexSet, Polytope, Zonotope
 from zonodl.sets._volume import reduce_generators
+
+MAX_DIM = 500
 
 
 def checked_region(region: object, name: str = "The region") -> Polytope:
     """Return the region as a polytope, or say why no zonotope of positive volume can be fitted to it."""
     if not isinstance(region, ConvexSet):
         raise TypeError(f"{name} must be a convex set, such as a Polytope; got {type(region).__name__}.")
+    as_count(region.dim, "The dimension", limit=MAX_DIM)
     polytope = region.to_polytope()
     if polytope.is_empty():
         raise ValueError(f"{name} is empty: no point meets all of its inequalities.")

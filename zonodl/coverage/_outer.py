@@ -9,8 +9,10 @@ import numpy as np
 import scipy.linalg
 import shapely
 
-from zonodl._core.arrays import FloatArray, as_floats, as_matrix
+from zonodl._core.arrays import FloatArray, as_count, as_floats, as_matrix
 from zonodl.sets import ConvexSet, Union
+
+from ._frame import MAX_DIM
 
 Enclosed = ConvexSet | Union | FloatArray
 
@@ -57,6 +59,7 @@ class Body:
     def around(cls, region: Enclosed, *, keep_flat_axes: bool) -> Body:
         """Find the region's span by its chords, each across those before, and then whiten it."""
         dim = region.shape[1] if isinstance(region, np.ndarray) else region.dim
+        as_count(dim, "The dimension", limit=MAX_DIM)
         ends = extreme_points(region, np.vstack([np.eye(dim), -np.eye(dim)]))
         origin, widths = ends.mean(axis=0), np.diag(ends[:dim] - ends[dim:])
         noise = 8 * sys.float_info.epsilon * np.abs(ends).max(axis=0)

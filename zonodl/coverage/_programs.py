@@ -11,7 +11,7 @@ import numpy as np
 import scipy.optimize
 from numpy.typing import ArrayLike
 
-from zonodl._core.arrays import FloatArray, as_number, as_vector
+from zonodl._core.arrays import FloatArray, as_count, as_number, as_vector
 from zonodl._core.errors import InfeasibleError, SolverError
 from zonodl.modeling import Problem, ZonotopeExpression, ZonotopeVariable, subset, volume_root
 from zonodl.sets import Polytope, Union, Zonotope
@@ -21,7 +21,7 @@ from ._ascent import beside, set_norm, settle, volume_gradient
 from ._frame import checked_region
 from ._layout import Family, Layout
 from ._region import prepare_region
-from ._task import Constraints, Task, given_family
+from ._task import MAX_COUNT, Constraints, Task, given_family
 from ._walls import Walls
 
 _EXPLICIT_ANCHORS, _TRIED_ANCHORS = 5, 24  # how many are grown, and how many may be tried to find those
@@ -154,6 +154,7 @@ def refinement_program(
     place, parts = prepare_region(region, obstacles), list(zonotopes)
     if not parts or not all(isinstance(part, Zonotope) and part.dim == place.dim for part in parts):
         raise ValueError(f"zonotopes must hold at least one Zonotope, each with {place.dim} dimensions.")
+    as_count(len(parts), "The number of zonotopes", limit=MAX_COUNT)
     if generators is None:
         task = Task(place, Family(place.dim, max(place.dim, *(part.n_generators for part in parts))))
     else:

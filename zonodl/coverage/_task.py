@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 Constraints = Callable[["ZonotopeExpression"], Any]
 
+MAX_COUNT = 1000
 MAX_GENERATORS = 2000
 _DEFAULT_FACET_PAIRS = 400
 _PLANAR_GENERATORS = 6, 16  # a polygon's zonotopes get as many as it has edge directions, within these

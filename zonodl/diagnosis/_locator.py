@@ -30,6 +30,7 @@ from ._gaussian import GaussianModel, check_size, choose_shrinkage
 from ._signatures import Noise, Rays, add_noise, lacking_noise, number_faults
 from ._sizes import SizeMarks, SizeTest
 
+_MAX_ATOMS_PER_FAULT = 1000
 _Model = GaussianModel | FaultAtoms | LabelledDictionary
 _MODELS: dict[str, type[_Model]] = {
     "gaussian": GaussianModel,
@@ -347,7 +348,9 @@ class FaultLocator(ClassifierMixin, BaseEstimator):
         if self.method == "gaussian":
             shrinkage = choose_shrinkage(white, faults)
             return lambda rows: GaussianModel.fit(white[rows], faults[rows], shrinkage)
-        atoms = None if self.atoms_per_fault is None else as_count(self.atoms_per_fault, "atoms_per_fault")
+        atoms = self.atoms_per_fault
+        if atoms is not None:
+            atoms = as_count(atoms, "atoms_per_fault", limit=_MAX_ATOMS_PER_FAULT)
         options: dict[str, Any] = {"random_state": seed, **(self.learner_params or {})}
         if self.method == "dictionary":
             count = atoms or choose_atom_count(white, faults, options)

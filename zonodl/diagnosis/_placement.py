@@ -242,7 +242,8 @@ def check_placement(method: str, n_faults: int, n_candidates: int) -> None:
         raise ValueError(f"The placement method is {method!r}; give one of {list(METHODS)}.")
     if method == "separation":
         as_count(n_faults, "The number of faults in the separation search", limit=MAX_FAULTS)
-        as_count(n_candidates, "The number of candidates in the separation search", limit=MAX_CANDIDATES)
+    if method in ("separation", "joint"):
+        as_count(n_candidates, f"The number of candidates in the {method} search", limit=MAX_CANDIDATES)
     if method == "joint" and (entries := n_faults * (n_faults - 1) // 2 * n_candidates) > MAX_SEPARATIONS:
         raise LimitError(
             f"The joint program would have {entries:,} coefficients, and the limit is {MAX_SEPARATIONS:,}. "

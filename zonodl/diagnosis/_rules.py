@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 
     Constraints = Callable[[cp.Variable], "Iterable[cp.Constraint] | cp.Constraint"]
 
+_MAX_COLUMNS = 10_000_000
+
 
 class PlacementRules:
     """The conditions on a set of sensors. The options are those of :func:`place_sensors`.
@@ -51,7 +53,7 @@ class PlacementRules:
         constraints: Constraints | None = None,
         solver: str | None = None,
     ) -> None:
-        self.n_candidates = as_count(n_candidates, "n_candidates")
+        self.n_candidates = as_count(n_candidates, "n_candidates", limit=_MAX_COLUMNS)
         self.n_sensors = as_count(n_sensors, "n_sensors")
         self.required = as_columns(require, "require", n_candidates)
         self.forbidden = as_columns(forbid, "forbid", n_candidates)

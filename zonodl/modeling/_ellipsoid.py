@@ -7,6 +7,8 @@ from zonodl.sets import Ellipsoid
 
 from ._expression import SetExpression, value_of
 
+_MAX_DIM = 2000  # the factor is a dense matrix of variables
+
 
 class EllipsoidExpression(SetExpression):
     r"""The ellipsoid :math:`\{c + B u : \|u\|_2 \le 1\}` for expressions ``center`` and ``factor``."""
@@ -63,5 +65,5 @@ class EllipsoidVariable(EllipsoidExpression):
     """
 
     def __init__(self, dim: int) -> None:
-        dim = as_count(dim, "dim")
+        dim = as_count(dim, "dim", limit=_MAX_DIM)
         super().__init__(cp.Variable(dim), cp.Variable((dim, dim), PSD=True))

@@ -13,10 +13,12 @@ from cvxpy.atoms.quad_form import QuadForm
 from cvxpy.reductions.cvx_attr2constr import lower_value, recover_value_for_leaf
 from scipy import sparse
 
-from zonodl._core.arrays import FloatArray, as_floats
+from zonodl._core.arrays import FloatArray, as_count, as_floats
 
 from ._choice import has_integers
 from ._program import Program
+
+_MAX_VARIABLES = 10_000_000
 
 
 class NotCompilableError(ValueError):
@@ -47,6 +49,8 @@ class ParametricForm:
     """CVXPY's canonical form, as maps from ``theta``: the stacked parameter values and a final 1."""
 
     def __init__(self, problem: cp.Problem) -> None:
+        size = sum(variable.size for variable in problem.variables())
+        as_count(size, "The number of scalar variables", 0, limit=_MAX_VARIABLES)
         self.problem = problem
         self.sign = -1.0 if isinstance(problem.objective, cp.Maximize) else 1.0
         data, self._chain, self._inverse = _canonicalise(problem)

@@ -7,6 +7,8 @@ from scipy.sparse import csr_array, issparse, triu
 
 from zonodl._core.arrays import as_count, as_floats, as_matrix, as_number
 
+MAX_NODES = 10_000  # of a graph over the features, whose Laplacian is dense
+
 
 def as_sparsity(sparsity: object, n_atoms: int) -> int:
     """Return a sparsity from 1 to the number of atoms."""

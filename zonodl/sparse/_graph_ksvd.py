@@ -11,15 +11,13 @@ from sklearn.utils.validation import validate_data
 from zonodl._core.arrays import FloatArray, RandomStateLike, as_count, as_generator
 
 from ._base import FLOATS
-from ._checks import as_laplacian, as_weight_or_auto
+from ._checks import MAX_NODES, as_laplacian, as_weight_or_auto
 from ._graph_training import Penalties, code_on_graph, descend, weighted
 from ._graph_weights import choose_weights
 from ._graphs import mu_for_few_edges, neighbor_laplacian
 from ._labels import LabelledLearner
 from ._steps import Steps
 from ._training import first_atoms
-
-_MAX_FEATURES = 10_000  # their Laplacian is dense
 
 
 class GraphKSVD(LabelledLearner):
@@ -139,7 +137,7 @@ class GraphKSVD(LabelledLearner):
             signals, y = validate_data(self, X, y, dtype=FLOATS)
             labels, sparsity = self._label_terms(signals, np.asarray(y))
             n_atoms = len(labels.of_atoms)
-        dim = as_count(signals.shape[1], "The number of features", limit=_MAX_FEATURES)
+        dim = as_count(signals.shape[1], "The number of features", limit=MAX_NODES)
         graph = None if self.laplacian is None else as_laplacian(self.laplacian, "laplacian", dim).toarray()
         gamma, lam, mu = (as_weight_or_auto(getattr(self, name), name) for name in ("gamma", "lam", "mu"))
         if graph is not None and "laplacian" in (self.constraints or ()):

@@ -7,10 +7,10 @@ import cvxpy as cp
 import numpy as np
 from numpy.typing import ArrayLike
 
-from zonodl._core.arrays import FloatArray, as_matrix, as_number, as_vector
+from zonodl._core.arrays import FloatArray, as_count, as_matrix, as_number, as_vector
 from zonodl.solvers import own_constraints
 
-from ._checks import as_laplacian
+from ._checks import MAX_NODES, as_laplacian
 from ._constraints import Constraints
 
 
@@ -210,7 +210,7 @@ def laplacian_problem(
     5.0
     """
     atoms = as_matrix(D, "D")
-    dim = len(atoms)
+    dim = as_count(len(atoms), "The number of rows of D", 0, limit=MAX_NODES)
     if dim < 2:
         raise ValueError(f"D has shape {atoms.shape}; a graph needs at least 2 rows.")
     L = cp.Variable((dim, dim), name="L", symmetric=True)

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import ArrayLike
 
-from zonodl._core.arrays import BoolArray, FloatArray, IntArray, as_number, as_vector
+from zonodl._core.arrays import BoolArray, FloatArray, IntArray, as_count, as_number, as_vector
 from zonodl._core.errors import LimitError, SolverError
 from zonodl._core.files import PathLike
 
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
 MAX_HOURS = 8784
+_MAX_TIMES = 200_000
 _LONGEST_WORD = 200  # EPANET copies the word it complains about into a buffer of 255 bytes
 _MULTIPLIERS_PER_LINE = 24
 NEGATIVE = -1e-6  # metres; anything nearer to zero is rounding
@@ -290,6 +291,7 @@ def as_seconds(hours: ArrayLike | None) -> list[int]:
     if hours is None:
         return [0]
     times = as_vector(hours, "hours")
+    as_count(times.size, "The number of hours", 0, limit=_MAX_TIMES)
     if times.size and times.max() > MAX_HOURS:
         raise LimitError(f"hours reaches {times.max():g}; the limit is {MAX_HOURS}, one year.")
     if not times.size or times.min() < 0 or (np.diff(np.rint(times * 3600)) <= 0).any():
