@@ -5,6 +5,7 @@ import pickle
 
 import numpy as np
 import pytest
+from scipy.optimize import linprog
 from scipy.spatial import ConvexHull, HalfspaceIntersection
 from scipy.stats import special_ortho_group
 
@@ -309,3 +310,61 @@ def test_distant_zonotopes_that_touch_have_a_common_point(seed):
     np.testing.assert_allclose(Z.preimage(plane, shift + plane @ [1, 1]).support(np.eye(2)), -1, atol=1e-3)
     np.testing.assert_allclose((Z & Z + 2 * corner).support(np.eye(3)) - shift, 0, atol=1e-3)
     assert Z.preimage(plane, shift + 1e-5 * normal).is_empty()
+
+
+def sheared_product(first, second):
+    """Return the rows ``[A b]`` of the pairs (x, y) with x - y in the first set and y in the second."""
+    first, second = np.array(first), np.array(second)
+    return np.block([[first[:, :-1], -first[:, :-1], first[:, -1:]], [0 * second[:, :-1], second]])
+
+
+def box_rows(*offsets):
+    n = len(offsets) // 2
+    return np.column_stack([np.vstack([np.eye(n), -np.eye(n)]), offsets]).tolist()
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "dim", "most_refused"),
+    [
+        ([[2, -1, 0], *box_rows(2, 2, 0, 2)], [[-1, -2, 1], [2, 2, 0]], 4, 2),
+        ([[-2, 0, -1], [-1, -1, 1], [-1, 1, 1], [1, -1, 1], [1, 1, 1]], [[2, 0, 0]], 4, 2),
+        (
+            [[0, 2, -1], [2, 0, -1], *box_rows(1, 0, 2, 2), [2, -2, 0], [-2, 2, 0]],
+            [[0, -2, 0], [2, -1, 0]],
+            3,
+            2,
+        ),
+        ([*box_rows(2, 1, 1, 1), [-1, -1, 0], [1, 1, 0]], [[1, 2, 2], [-1, -1, 0]], 3, 36),
+        (
+            [[0, -2, -1, 3], [-1, 1, -1, -1], *box_rows(2, 1, 1, 2, 0, 1)],
+            [[0, -2, 2, 2], [-1, 2, 0, 2], [2, 1, 1, 1]],
+            6,
+            2,
+        ),
+        (
+            [[0, 1, -1, 2], *box_rows(0, 0, 1, 1, 1, 2), [-1, 2, 1, -1], [2, 0, 2, 0], [-1, -2, -3, 1]],
+            [[0, 0, -1, 0], [1, 0, 2, 2]],
+            4,
+            36,
+        ),
+    ],
+)
+def test_squeezed_product_is_right_or_refused(first, second, dim, most_refused):
+    rows = sheared_product(first, second)
+    A, b = rows[:, :-1], rows[:, -1]
+    directions = np.vstack([A, -A])
+    programs = [linprog(-d, A, b, bounds=(None, None)) for d in directions]
+    expected = [-program.fun if program.status == 0 else np.inf for program in programs]
+    refusals = []
+    for seed in range(40):
+        P, inverse = squeezed(rows, seed, 2)
+        try:
+            assert P.affine_dim() == dim, seed
+            np.testing.assert_allclose(
+                P.support(directions @ inverse), expected, atol=1e-3, err_msg=str(seed)
+            )
+        except zd.SolverError as error:
+            refusals.append(str(error))
+            assert (P & zd.Box(np.full(P.dim, -1e5), 1e5)).affine_dim() == dim  # as the message advises
+    assert all("nearly parallel" in message for message in refusals)
+    assert len(refusals) <= most_refused

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 from copy import copy
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
 from . import lp_solve
 from .arrays import BoolArray, FloatArray
-from .lp_interior import rounding_errors
+from .lp_checks import maximize_squeezed
+from .lp_interior import lean_angle, rounding_errors
 from .lp_rounding import MANY_AXES, Rounded, round_polyhedron
+from .lp_simplex import RESOLUTION
 from .tolerances import FLATNESS, TOLERANCE, clean_product, column_scales, restrict, row_norms
 
 
@@ -49,6 +52,14 @@ class LinearOracle:
         local = self.rounded
         return -1 if local is None else local.basis.shape[1] + local.lines.shape[1]
 
+    @cached_property
+    def _is_squeezed(self) -> bool:
+        """Whether cancellation turns the local rows by more than the simplex method would ignore."""
+        local = self.rounded
+        if local is None or local.resolution <= RESOLUTION:
+            return False
+        return lean_angle(self.A[local.rows], local.basis, local.norms) > RESOLUTION
+
     def extended(self, A: FloatArray, b: FloatArray) -> LinearOracle:
         """Return the oracle of the set with more rows, which come last."""
         local = self.rounded
@@ -85,7 +96,10 @@ class LinearOracle:
         slopes = directions @ local.basis
         if not bounded:  # a direction across a flat set leaves only rounding error, which must not find a ray
             slopes[~clean_product(directions, local.basis, noise).any(axis=1)] = 0.0
-        steps, unbounded = lp_solve.maximize(local.At, local.offsets, slopes, local.resolution)
+        if not bounded and self._is_squeezed:
+            steps, unbounded = maximize_squeezed(self.A[local.rows], local, directions, slopes)
+        else:
+            steps, unbounded = lp_solve.maximize(local.At, local.offsets, slopes, local.resolution)
         points = steps @ local.basis.T
         if bounded:
             return directions @ local.origin + np.einsum("ij,ij->i", slopes, steps), points + local.origin

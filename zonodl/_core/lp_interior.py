@@ -7,6 +7,11 @@ from .errors import SolverError
 from .lp_solve import DeepestPoint, deepest_point
 from .tolerances import FLATNESS, ROUNDING, clean_product, row_norms
 
+BLURRED = (
+    "{} of this polytope cannot be found, because some of its faces are so nearly parallel that rounding error "
+    "decides where they meet. Use coordinates in which it is less squeezed, or intersect it with a Box."
+)
+
 
 def rounding_errors(A: FloatArray, b: FloatArray, point: FloatArray, extent: FloatArray) -> FloatArray:
     """Return what rounding may add to ``A @ x - b`` for ``x`` within ``extent`` of ``point``."""

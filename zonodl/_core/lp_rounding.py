@@ -8,7 +8,7 @@ import numpy as np
 
 from .arrays import BoolArray, FloatArray, IntArray
 from .errors import SolverError
-from .lp_interior import find_interior, lean_angle, parallel_angle, rounding_errors, slack_blur
+from .lp_interior import BLURRED, find_interior, lean_angle, parallel_angle, rounding_errors, slack_blur
 from .lp_simplex import RESOLUTION
 from .lp_solve import axis_extremes, deepest_point, maximize
 from .tolerances import FLATNESS, ROUNDING, clean_product, column_scales, restrict, row_norms
@@ -109,10 +109,12 @@ def _round(
     lines: FloatArray,
     rows: IntArray,
     tight: BoolArray,
+    wary: bool,
 ) -> tuple[Rounded, FloatArray]:
     """Centre an interior point, and take the axes of its Dikin ellipsoid.
 
     Also returns how far from that point the set was seen to reach along each original axis.
+    If ``wary``, an optimum so far away that the rows blur there counts as a ray.
     """
     k = basis.shape[1]
     A, b = A[rows], b[rows]
@@ -126,7 +128,8 @@ def _round(
         local = A @ basis
         norms = row_norms(local)
         At, offsets = np.ascontiguousarray(local.T / norms), slack / norms
-        resolution = max(lean_angle(A, basis, norms), RESOLUTION)
+        resolution = max(lean_angle(A, basis, norms), 1e-8 if wary else RESOLUTION)
+        blur = np.abs(A) @ np.abs(basis) * (FLATNESS * wary) / slack[:, None]
         # The last direction lowers the sum of the slacks, so it always ends at a vertex.
         directions = np.vstack([np.eye(k), -np.eye(k), At.sum(axis=1)])
         try:
@@ -136,18 +139,15 @@ def _round(
                 raise
             x = _leave_corner(A, b, x, basis)
             continue
+        unbounded |= (np.abs(points) @ blur.T > 0.5).any(axis=1)
         upper = np.where(unbounded[:k], np.inf, points[:k].diagonal())
         lower = np.where(unbounded[k:-1], -np.inf, points[k:-1].diagonal())
         found, radius = points[~unbounded], float(offsets.min())
         move = found.sum(axis=0) / (len(found) + 1)
         if unbounded.any():  # the optima above may lie anywhere along a ray, while these are vertices
             mixes = np.random.default_rng(0).random((2 * k, len(b))) ** 4 @ At.T
-            found = np.vstack(
-                [
-                    points[-1],
-                    *(y for y, ray in zip(*maximize(At, offsets, mixes, resolution), strict=True) if not ray),
-                ]
-            )
+            corners, rays = maximize(At, offsets, mixes, resolution)
+            found = np.vstack([points[-1], corners[~rays & (np.abs(corners) @ blur.T <= 0.5).all(axis=1)]])
         seen = np.abs(np.vstack([found, points[~unbounded]]) @ basis.T).max(axis=0)
         spokes = (found - found.sum(axis=0) / len(found)) @ basis.T
         if unbounded.any():  # far from the origin, rows are tilted by rounding, which must not open a ray
@@ -303,7 +303,9 @@ def _has_faint_entries(A: FloatArray, share: float) -> bool:
     return bool(((sizes > 0) & (sizes < share * sizes.max(axis=1, keepdims=True))).any())
 
 
-def _round_in_units(A: FloatArray, b: FloatArray, x: FloatArray, scales: FloatArray) -> Rounded | None:
+def _round_in_units(
+    A: FloatArray, b: FloatArray, x: FloatArray, scales: FloatArray, wary: bool = False
+) -> Rounded | None:
     """Take the long way, from any starting point.
 
     Rows that cannot all be slack are taken as equalities, and the search goes on in their null space.
@@ -311,6 +313,7 @@ def _round_in_units(A: FloatArray, b: FloatArray, x: FloatArray, scales: FloatAr
     """
     (m, n), span = A.shape, np.diag(scales)
     tilt, turn, extent, needle = 0.0, 0.0, np.zeros(n), None
+    start, length = x, 0.0
     active, tight = np.count_nonzero(A, axis=1) > 0, np.zeros(m, bool)
     for _ in range(2 * n + 4):
         rows = np.flatnonzero(active)
@@ -338,10 +341,12 @@ def _round_in_units(A: FloatArray, b: FloatArray, x: FloatArray, scales: FloatAr
             slack = (b - A @ x)[rows]
             conflict = slack <= 0
         if not conflict.any():
-            found, seen = _round(A, b, x, basis, lines, rows, tight)
+            inner = x
+            found, seen = _round(A, b, x, basis, lines, rows, tight, wary)
             x = found.origin
             conflict = found.offsets * found.norms <= rounding_errors(A[rows], b[rows], x, seen)
-            if tight.any() and not conflict.any():
+            too_long = conflict.any()
+            if tight.any() and not too_long:
                 blur = _inherited_blur(A * scales, rounding_errors(A, b, x, 0 * x), found)
                 conflict = blur >= max(1, blur.max() / 2)
             if not conflict.any():
@@ -352,6 +357,8 @@ def _round_in_units(A: FloatArray, b: FloatArray, x: FloatArray, scales: FloatAr
                 break  # however far off its tip is, a cone is solid if some point is clearly inside it
             if needle is None and slack_blur(A[rows], b[rows], x) < 1:
                 needle = replace(found, tight=tight.copy())
+            if slack_blur(A[rows], b[rows], inner) < 0.1 and too_long:  # only its length makes it flat
+                length = max(length, float(seen.max()))
             if not extent.any():  # the set reaches farther than was assumed, so its rows are less exact
                 extent = seen
                 continue
@@ -371,7 +378,13 @@ def _round_in_units(A: FloatArray, b: FloatArray, x: FloatArray, scales: FloatAr
         return found
     found = replace(found, turn=turn)
     # A needle may be too long to count as solid and too wide to count as flat. It is not empty for that.
-    return _settle(A, b, found) or (needle and _settle(A, b, needle))
+    settled = _settle(A, b, found) or (needle and _settle(A, b, needle))
+    if not length or (settled and (settled.is_bounded or settled.extent.max() > 1e-3 * length)):
+        return settled
+    # The length that made the set flat is gone, so it led to where rounding lets parallel faces meet.
+    if wary:
+        raise SolverError(BLURRED.format("The affine hull"))
+    return _round_in_units(A, b, start, scales, wary=True)
 
 
 def _clearly_breaks(A: FloatArray, b: FloatArray, x: FloatArray) -> bool:
