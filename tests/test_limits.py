@@ -6,6 +6,7 @@ import pytest
 
 import zonodl as zd
 from zonodl._core.parallel import parallel_map
+from zonodl._core.tables import read_table
 
 INTERVAL = zd.Box([-1], [1])
 HUGE = 10**10
@@ -19,6 +20,10 @@ RECORD = np.random.default_rng(0).normal(size=(60, 1))
         lambda: zd.volume_root(zd.ZonotopeVariable(np.random.default_rng(0).normal(size=(2, 50_000)))),
         lambda: zd.inscribe(zd.Box([0, 0, 0], [1, 1, 1]), np.random.default_rng(0).normal(size=(3, 50_000))),
         lambda: zd.control.MPC([[1]], [[1]], 1, 1, INTERVAL, INTERVAL, horizon=10**8),
+        lambda: zd.Polytope.empty(10**10),
+        lambda: zd.Union([], dim=10**10),
+        lambda: zd.Box(np.zeros(100_000), np.ones(100_000)).to_polytope(),
+        lambda: zd.Box(np.zeros(100_000), np.ones(100_000)).to_zonotope(),
         lambda: zd.sparse.KSVD(10**8, 2).fit(np.eye(5)),
         lambda: zd.EllipsoidVariable(HUGE),
         lambda: zd.compile(cp.Problem(cp.Minimize(cp.sum(cp.Variable(10**9))))),
@@ -53,3 +58,23 @@ def test_a_large_polytope_well_inside_a_zonotope_is_settled_by_a_box_around_it()
     random = np.random.default_rng(0)
     zonotope = zd.Zonotope(np.zeros(30), random.normal(size=(30, 90)))
     assert zd.Polytope(random.normal(size=(300, 30)), np.full(300, 0.1)) <= zonotope
+
+
+@pytest.mark.parametrize(
+    "read", [lambda path: zd.water.Network(path), lambda path: zd.bench.load(path), read_table, zd.load]
+)
+def test_oversized_files_are_refused_unread(tmp_path, read):
+    with (tmp_path / "huge.json").open("wb") as file:
+        file.truncate(2**31 + 1)
+    with pytest.raises(zd.LimitError, match=r"huge\.json is larger than"):
+        read(tmp_path / "huge.json")
+
+
+@pytest.mark.parametrize("suffix", ["json", "npz", "mat"])
+def test_a_set_too_large_to_load_is_not_saved(tmp_path, monkeypatch, suffix):
+    path = tmp_path / f"set.{suffix}"
+    zd.save(INTERVAL, path)
+    monkeypatch.setattr("zonodl.sets._files._SIZE_LIMIT", 5000)
+    with pytest.raises(zd.LimitError, match="a set file may have"):
+        zd.save(zd.Box(np.zeros(1000), np.ones(1000)), path)
+    assert zd.load(path) == INTERVAL

@@ -1,4 +1,4 @@
-"""Writing files without ever leaving a damaged one."""
+"""Refusing oversized files, and writing files without ever leaving a damaged one."""
 
 import os
 import shutil
@@ -8,7 +8,15 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO, TypeAlias
 
+from .errors import LimitError
+
 PathLike: TypeAlias = str | os.PathLike[str]
+
+
+def check_size(path: PathLike, limit: int, kind: str) -> None:
+    """Refuse a file of more than ``limit`` bytes before reading it. ``kind`` is such as "a table"."""
+    if Path(path).stat().st_size > limit:
+        raise LimitError(f"{Path(path).name} is larger than the {limit >> 20:,} MB that {kind} may have.")
 
 
 @contextmanager

@@ -12,8 +12,7 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from zonodl._core.errors import LimitError
-from zonodl._core.files import PathLike
+from zonodl._core.files import PathLike, check_size
 
 from ._records import Answer, Description, Record, Trial
 
@@ -62,8 +61,7 @@ def read(path: PathLike) -> Record:
 
 def _read(path: PathLike) -> tuple[Record, bytes]:
     """Also return what must be appended before the next entry."""
-    if Path(path).stat().st_size > SIZE_LIMIT:
-        raise LimitError(f"{path} is larger than the {SIZE_LIMIT >> 30} GB that a results file may have.")
+    check_size(path, SIZE_LIMIT, "a results file")
     advice = "It was left as it is."
     if not is_results_file(path):
         raise ValueError(

@@ -10,7 +10,7 @@ import numpy as np
 import shapely
 
 from zonodl._core.arrays import FloatArray
-from zonodl._core.errors import LimitError
+from zonodl._core.files import check_size
 from zonodl._core.tables import SIZE_LIMIT, Table, is_word, read_table
 from zonodl.sets import Polytope, load
 
@@ -103,8 +103,7 @@ def _outline(points: FloatArray, name: str) -> Any:
 
 def _read_json(path: Path) -> Any:
     """Return the geometry of GeoJSON, or the set that other JSON holds."""
-    if path.stat().st_size > SIZE_LIMIT:
-        raise LimitError(f"{path.name} is larger than the {SIZE_LIMIT >> 20} MB that a region may have.")
+    check_size(path, SIZE_LIMIT, "a region")
     try:
         document = json.loads(path.read_bytes())
     except (ValueError, RecursionError) as error:

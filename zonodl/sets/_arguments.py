@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from zonodl._core.arrays import FloatArray, as_floats, as_vector
 
 Blur: TypeAlias = FloatArray | float  # how far computed points may be off along each axis
+MAX_DIM = 10_000  # where a dimension is merely named, or a box becomes a square matrix
 
 
 def frozen(array: FloatArray) -> FloatArray:

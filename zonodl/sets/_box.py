@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from zonodl._core.arrays import BoolArray, FloatArray, as_count, as_vector
 from zonodl._core.tolerances import ROUNDING
 
-from ._arguments import Blur, as_axes, frozen
+from ._arguments import MAX_DIM, Blur, as_axes, frozen
 from ._convex import Ball, ConvexSet
 from ._frame import Frame, generator_frame, stray
 from ._hull import MAX_FACES, Method, check_method, ordered, too_many_faces
@@ -129,9 +129,11 @@ class Box(ConvexSet):
 
     def to_polytope(self) -> Polytope:
         """Return the rows ``[I; -I] x <= [upper; -lower]``, without those of infinite bounds."""
-        return Polytope(
-            np.vstack([np.eye(self.dim), 0.0 - np.eye(self.dim)]), np.append(self.upper, 0.0 - self.lower)
-        )
+        axes = self._axes()
+        return Polytope(np.vstack([axes, 0.0 - axes]), np.append(self.upper, 0.0 - self.lower))
+
+    def _axes(self) -> FloatArray:
+        return np.eye(as_count(self.dim, "The dimension of a box to convert", 0, limit=MAX_DIM))
 
     def to_zonotope(self) -> Zonotope:
         """Return the same set with one generator for each axis. It must be bounded and not empty."""
@@ -139,7 +141,7 @@ class Box(ConvexSet):
 
         if self.is_empty() or not self.is_bounded():
             raise ValueError(f"The box is {'empty' if self.is_empty() else 'unbounded'}, and no zonotope is.")
-        return Zonotope(self.center, np.diag(self.upper / 2 - self.lower / 2))
+        return Zonotope(self.center, self._axes() * (self.upper / 2 - self.lower / 2))
 
     def to_constrained(self) -> ConstrainedZonotope:
         """Return a bounded box as a constrained zonotope."""

@@ -8,10 +8,13 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from zonodl._core.files import PathLike, atomic_write
+from zonodl._core.errors import LimitError
+from zonodl._core.files import PathLike, atomic_write, check_size
 
 from ._base import BaseSet
 from ._records import MATLAB_OBJECT, VERSION, Record, from_record, to_record
+
+_SIZE_LIMIT = 2**31
 
 
 def _suffix(path: PathLike) -> str:
@@ -72,6 +75,10 @@ def save(obj: BaseSet, path: PathLike) -> None:
             from scipy.io import savemat
 
             savemat(file, _for_mat(record), oned_as="column")
+        if file.tell() > _SIZE_LIMIT:  # never write what `load` would refuse
+            raise LimitError(
+                f"The set takes more than the {_SIZE_LIMIT >> 20:,} MB that a set file may have."
+            )
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> Record:
@@ -139,6 +146,7 @@ def load(path: PathLike) -> Any:
     Box([0.0, 0.0], [1.0, 1.0])
     """
     suffix = _suffix(path)
+    check_size(path, _SIZE_LIMIT, "a set file")
     with Path(path).open("rb") as file:
         try:
             record = {".json": _read_json, ".npz": _read_npz, ".mat": _read_mat}[suffix](file)

@@ -16,7 +16,7 @@ from zonodl._core.lp import LinearOracle
 from zonodl._core.tolerances import FLATNESS, ROUNDING, clean_product, row_norms
 
 from . import _hull, _skeleton
-from ._arguments import Blur, as_axes, as_rows, as_system, frozen
+from ._arguments import MAX_DIM, Blur, as_axes, as_rows, as_system, frozen
 from ._convex import Ball, ConvexSet
 from ._elimination import (
     WORTHWHILE_COMBINATIONS,
@@ -100,7 +100,7 @@ class Polytope(ConvexSet):
     @classmethod
     def empty(cls, dim: int) -> Polytope:
         """Return the empty set in ``dim`` dimensions."""
-        return cls(np.zeros((1, as_count(dim, "dim"))), [-np.inf])
+        return cls(np.zeros((1, as_count(dim, "dim", limit=MAX_DIM))), [-np.inf])
 
     @classmethod
     def _from_oracle(cls, oracle: LinearOracle) -> Polytope:

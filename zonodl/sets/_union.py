@@ -9,7 +9,7 @@ import numpy as np
 
 from zonodl._core.arrays import BoolArray, FloatArray, as_count
 
-from ._arguments import Blur
+from ._arguments import MAX_DIM, Blur
 from ._base import BaseSet
 from ._convex import ConvexSet
 from ._frame import point_frame
@@ -41,7 +41,9 @@ class Union(BaseSet):
         for member in given:
             if not isinstance(member, BaseSet):
                 raise TypeError(f"A Union holds zonodl sets; got {type(member).__name__}.")
-        dims = {member.dim for member in given} | (set() if dim is None else {as_count(dim, "dim")})
+        dims = {member.dim for member in given} | (
+            set() if dim is None else {as_count(dim, "dim", limit=MAX_DIM)}
+        )
         if not dims:
             raise ValueError("A Union of no sets needs its dimension: Union([], dim=n).")
         if len(dims) > 1:

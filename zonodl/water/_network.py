@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 
 from zonodl._core.arrays import BoolArray, FloatArray, IntArray, as_count, as_number, as_vector
 from zonodl._core.errors import LimitError, SolverError
-from zonodl._core.files import PathLike
+from zonodl._core.files import PathLike, check_size
 
 from ._engine import Engine
 
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
 MAX_HOURS = 8784
+_SIZE_LIMIT = 200 * 2**20
 _MAX_TIMES = 200_000
 _LONGEST_WORD = 200  # EPANET copies the word it complains about into a buffer of 255 bytes
 _MULTIPLIERS_PER_LINE = 24
@@ -89,6 +90,7 @@ class Network:
     def __init__(self, path: PathLike, *, demand_scale: float = 1.0) -> None:
         self.name = Path(path).name
         self.demand_scale = as_number(demand_scale, "demand_scale")
+        check_size(path, _SIZE_LIMIT, "a network")
         try:
             self._source = _read_source(path)
             engine = Engine.of(self._source)
