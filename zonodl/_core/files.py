@@ -13,7 +13,7 @@ from .errors import LimitError
 PathLike: TypeAlias = str | os.PathLike[str]
 
 
-def check_size(path: PathLike, limit: int, kind: str) -> None:
+def check_file_size(path: PathLike, limit: int, kind: str) -> None:
     """Refuse a file of more than ``limit`` bytes before reading it. ``kind`` is such as "a table"."""
     if Path(path).stat().st_size > limit:
         raise LimitError(f"{Path(path).name} is larger than the {limit >> 20:,} MB that {kind} may have.")

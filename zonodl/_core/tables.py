@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from .arrays import FloatArray
-from .files import PathLike, check_size
+from .files import PathLike, check_file_size
 
 SIZE_LIMIT = 100 * 2**20
 _DELIMITERS = "\t;|, "  # ties go to the first: a comma may be a decimal mark
@@ -167,7 +167,7 @@ def read_table(path: PathLike, *, has_header: bool = False) -> Table:
     numbers, such as node ids.
     """
     name = Path(path).name
-    check_size(path, SIZE_LIMIT, "a table")
+    check_file_size(path, SIZE_LIMIT, "a table")
     text = Path(path).read_text(encoding="utf-8-sig", errors="replace")
     if "\0" in text:
         raise ValueError(f"{name} is not UTF-8 text. Save it as CSV (UTF-8).")

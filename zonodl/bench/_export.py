@@ -10,6 +10,7 @@ import scipy.sparse as sp
 from cvxpy.reductions.solvers.conic_solvers.scs_conif import SCS
 
 from zonodl._core.files import PathLike, atomic_write
+from zonodl.solvers._highs import load_into_highs
 
 from ._instance import ProblemLike, as_instance, kind_of
 
@@ -121,21 +122,17 @@ def _write_mat(file: BinaryIO, data: dict[str, Any]) -> None:
 def _write_mps(file: BinaryIO, data: dict[str, Any]) -> None:
     import highspy
 
-    A, b, sign = sp.csr_array(data["A"]), data["b"], data["sign"]
-    highs = highspy.Highs()
+    highs, sign = highspy.Highs(), data["sign"]
     highs.silent()
     highs.setOptionValue("small_matrix_value", 1e-12)  # the least that it allows; smaller entries are dropped
-    binary, whole = data["boolean"], np.flatnonzero(data["boolean"] | data["integer"])
-    floors = np.where(np.arange(len(b)) < data["K"]["z"], b, -np.inf)
+    is_loaded = load_into_highs(
+        highs, sign * data["c"], data["A"], data["b"], data["K"]["z"], data["boolean"], data["integer"]
+    )
     outcomes = [
-        highs.addVars(len(binary), np.where(binary, 0, -np.inf), np.where(binary, 1, np.inf)),
-        highs.changeColsCost(len(binary), np.arange(len(binary)), sign * data["c"]),
-        highs.changeColsIntegrality(len(whole), whole, np.ones(len(whole), np.uint8)),
-        highs.addRows(len(b), floors, b, A.nnz, A.indptr[:-1], A.indices, A.data),
         highs.changeObjectiveOffset(sign * data["offset"]),
         highs.changeObjectiveSense(highspy.ObjSense.kMaximize if sign < 0 else highspy.ObjSense.kMinimize),
     ]
-    if highspy.HighsStatus.kError in outcomes:
+    if not is_loaded or highspy.HighsStatus.kError in outcomes:
         raise ValueError(
             "The problem has coefficients of 1e15 or more, which MPS readers refuse. Use .npz or .mat."
         )

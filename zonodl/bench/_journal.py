@@ -12,7 +12,7 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from zonodl._core.files import PathLike, check_size
+from zonodl._core.files import PathLike, check_file_size
 
 from ._records import Answer, Description, Record, Trial
 
@@ -61,7 +61,7 @@ def read(path: PathLike) -> Record:
 
 def _read(path: PathLike) -> tuple[Record, bytes]:
     """Also return what must be appended before the next entry."""
-    check_size(path, SIZE_LIMIT, "a results file")
+    check_file_size(path, SIZE_LIMIT, "a results file")
     advice = "It was left as it is."
     if not is_results_file(path):
         raise ValueError(

@@ -10,7 +10,7 @@ import numpy as np
 import shapely
 
 from zonodl._core.arrays import FloatArray
-from zonodl._core.files import check_size
+from zonodl._core.files import check_file_size
 from zonodl._core.tables import SIZE_LIMIT, Table, is_word, read_table
 from zonodl.sets import Polytope, load
 
@@ -18,9 +18,8 @@ _LABEL = re.compile(
     r"([ #._-]|f?id|idx|index|label|name|no|nr|number|row|point|vertex|corner|node|unnamed: \d+)*",
     re.IGNORECASE,
 )
-_AXIS = re.compile(
-    r"([xyz])(\s*[(\[/].*|[ _](in .*|[ckm]?m|coord\w*))?", re.IGNORECASE
-)  # x, or x with a unit
+# x, or x with a unit
+_AXIS = re.compile(r"([xyz])(\s*[(\[/].*|[ _](in .*|[ckm]?m|coord\w*))?", re.IGNORECASE)
 _INEQUALITIES = re.compile(r"(a_?\d+,)+b", re.IGNORECASE)
 _GEOJSON_FIELDS = {"coordinates", "features", "geometries", "geometry"}
 
@@ -103,7 +102,7 @@ def _outline(points: FloatArray, name: str) -> Any:
 
 def _read_json(path: Path) -> Any:
     """Return the geometry of GeoJSON, or the set that other JSON holds."""
-    check_size(path, SIZE_LIMIT, "a region")
+    check_file_size(path, SIZE_LIMIT, "a region")
     try:
         document = json.loads(path.read_bytes())
     except (ValueError, RecursionError) as error:

@@ -178,9 +178,8 @@ class _Stop:
 def _is_intricate(W: ConvexSet) -> bool:
     """Tell whether W's facets are unknown, and may be too many to list."""
     if isinstance(W, Polytope) and W._points is not None and W.dim > 3:
-        return (
-            math.comb(max(len(W._points) - W.dim // 2, 0), W.dim // 2) > 10 * _MAX_FACETS
-        )  # McMullen's bound
+        # The leading term of McMullen's bound.
+        return math.comb(max(len(W._points) - W.dim // 2, 0), W.dim // 2) > 10 * _MAX_FACETS
     return isinstance(W, ImageSum)
 
 

@@ -26,15 +26,15 @@ def lazy(S: ConvexSet) -> ConvexSet:
     """Return a bounded set that is not empty in a form whose images and sums need no LP."""
     if isinstance(S, Zonotope):
         return S
-    wrapped = ImageSum(np.zeros(S.dim), [(np.eye(S.dim)[None], S)])
+    wrapped = ImageSum._of(S)
     return Polytope.from_vertices(S.vertices()) if _is_polygon(wrapped) else wrapped
 
 
 def lazy_sum(S: ConvexSet, T: ConvexSet) -> ConvexSet:
-    """Add two bounded sets that are not empty. Unlike ``S + T``, it takes ellipsoids and lists no faces in space."""
+    """Add two bounded sets that are not empty. Unlike ``S + T``, it lists no faces in space."""
     if isinstance(S, Zonotope) and isinstance(T, Zonotope):
         return Zonotope(S.center + T.center, np.hstack([S.generators, T.generators]))
-    total = ImageSum(np.zeros(S.dim), [(np.eye(S.dim)[None], part) for part in (S, T)])
+    total = ImageSum._of(S, T)
     if _is_polygon(total):
         corners = Polytope.from_vertices((S.vertices()[:, None] + T.vertices()).reshape(-1, S.dim)).vertices()
         return Polytope.from_vertices(corners)

@@ -79,7 +79,7 @@ def minkowski_sum(S: BaseSet, T: BaseSet) -> BaseSet:
     if S.is_empty() or T.is_empty():
         return Polytope.empty(S.dim)
     if bounded and (curved or ImageSum in kinds):
-        return ImageSum(np.zeros(S.dim), [(np.eye(S.dim)[None], part) for part in (S, T)])
+        return ImageSum._of(S, T)
     return _polytope_sum(*(part.to_polytope() if isinstance(part, Ellipsoid) else part for part in (S, T)))
 
 

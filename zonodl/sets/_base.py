@@ -133,13 +133,13 @@ class BaseSet(ABC):
         """
         tol = as_number(tol, "tol")
         rows, single = as_rows(points, "points", self.dim)
-        inside = self._contains(rows, float(tol))
+        inside = self._contains(rows, tol)
         # Zero has no size to measure rounding error by, so a point's other coordinates stand in.
         sizes = np.abs(rows)
         if sizes.min(initial=1.0) <= STRAY:
             faint = (sizes > 0) & (sizes <= STRAY * sizes.max(axis=1, keepdims=True).clip(max=1))
             if (again := faint.any(axis=1) & ~inside).any():
-                inside[again] = self._contains(np.where(faint, 0.0, rows)[again], float(tol))
+                inside[again] = self._contains(np.where(faint, 0.0, rows)[again], tol)
         return bool(inside[0]) if single else inside
 
     def closest_point(self, points: ArrayLike) -> FloatArray:

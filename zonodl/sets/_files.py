@@ -9,7 +9,7 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from zonodl._core.errors import LimitError
-from zonodl._core.files import PathLike, atomic_write, check_size
+from zonodl._core.files import PathLike, atomic_write, check_file_size
 
 from ._base import BaseSet
 from ._records import MATLAB_OBJECT, VERSION, Record, from_record, to_record
@@ -146,7 +146,7 @@ def load(path: PathLike) -> Any:
     Box([0.0, 0.0], [1.0, 1.0])
     """
     suffix = _suffix(path)
-    check_size(path, _SIZE_LIMIT, "a set file")
+    check_file_size(path, _SIZE_LIMIT, "a set file")
     with Path(path).open("rb") as file:
         try:
             record = {".json": _read_json, ".npz": _read_npz, ".mat": _read_mat}[suffix](file)

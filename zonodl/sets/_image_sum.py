@@ -61,6 +61,12 @@ class ImageSum(ConvexSet):
                 flat.append((maps, W))
         self._center, self._parts = frozen(shift), tuple((frozen(maps), W) for maps, W in flat)
 
+    @classmethod
+    def _of(cls, *terms: ConvexSet) -> ImageSum:
+        """Return the sum of the sets themselves."""
+        dim = terms[0].dim
+        return cls(np.zeros(dim), [(np.eye(dim)[None], term) for term in terms])
+
     @property
     def center(self) -> FloatArray:
         """The constant term."""
@@ -201,7 +207,7 @@ class ImageSum(ConvexSet):
 
 def cancel_ellipsoids(first: ConvexSet, second: ConvexSet) -> tuple[ConvexSet, ConvexSet] | None:
     """Return two sums without the ellipsoids that both have as terms, or ``None`` if they share none."""
-    sums = [ImageSum(np.zeros(S.dim), [(np.eye(S.dim)[None], S)]) for S in (first, second)]
+    sums = [ImageSum._of(S) for S in (first, second)]
     ours, theirs = (
         {i: maps @ W.factor for i, (maps, W) in enumerate(S.parts) if isinstance(W, Ellipsoid)} for S in sums
     )

@@ -97,9 +97,7 @@ def _in_ellipsoid(inner: ConvexSet, outer: Ellipsoid) -> FloatArray | None:
         lengths = row_norms(G.T)
         if np.linalg.norm(shift) + np.linalg.norm(G / np.sqrt(lengths), 2) * np.sqrt(lengths.sum()) <= 1:
             return None
-    return (
-        _between_curved(inner, outer) if inner.is_curved else _first_outside(inner.vertices(), inner, outer)
-    )
+    return _in_curved(inner, outer)
 
 
 def _certified(inner: ConstrainedZonotope, outer: ConstrainedZonotope) -> bool:
@@ -154,8 +152,10 @@ def _in_polyhedron(inner: ConvexSet, outer: ConvexSet) -> FloatArray | None:
     return _first_outside(inner.vertices(), inner, outer)
 
 
-def _between_curved(inner: ConvexSet, outer: ConvexSet) -> FloatArray | None:
-    """Compare with a polytope close inside the outer set, which decides unless the two nearly touch."""
+def _in_curved(inner: ConvexSet, outer: ConvexSet) -> FloatArray | None:
+    if not inner.is_curved:
+        return _first_outside(inner.vertices(), inner, outer)
+    # A polytope close inside the outer set decides unless the two nearly touch.
     rows = outer._inscribed()
     witness = _beyond_rows(inner, outer, rows.A, rows.b)
     if witness is None and _beyond_rows(inner, rows, rows.A, rows.b) is not None:
@@ -168,9 +168,7 @@ def _between_curved(inner: ConvexSet, outer: ConvexSet) -> FloatArray | None:
 def _in_curved_sum(inner: ConvexSet, outer: ConvexSet) -> FloatArray | None:
     if (witness := _probe(inner, outer, outer._frame.inverse)) is not None:
         return witness
-    return (
-        _between_curved(inner, outer) if inner.is_curved else _first_outside(inner.vertices(), inner, outer)
-    )
+    return _in_curved(inner, outer)
 
 
 def _has_cheap_rows(region: ConvexSet) -> bool:

@@ -15,6 +15,8 @@ from cvxpy.reductions.solvers.conic_solvers.scip_conif import SCIP, ConstraintTy
 
 from zonodl._core.arrays import FloatArray
 
+from ._highs import load_into_highs
+
 _BIG = 1e4  # a binary variable with this many times the weight of a row's continuous ones is a switch
 _HUGE = 1e6  # beyond this weight the row itself misleads SCIP, and only its two extremes are given
 
@@ -31,21 +33,14 @@ def _run_highs(data: dict[str, Any], options: dict[str, Any], guess: FloatArray,
     """Call HiGHS directly, since CVXPY's call cannot be interrupted."""
     import highspy
 
-    highs, A, b, n = highspy.Highs(), data["A"].tocsr(), data["b"], len(guess)
+    highs, known = highspy.Highs(), ~np.isnan(guess)
     options = {"log_to_console": options.pop("verbose")} | options.pop("highs_options", {}) | options
     options["time_limit"] = max(float(options.get("time_limit", np.inf)) - spent, 0.0)
     for name, value in options.items():
         if highs.setOptionValue(name, value) == highspy.HighsStatus.kError:
             raise ValueError(f"HiGHS does not take the option {name}={value!r}.")
-    is_boolean, whole = np.isin(np.arange(n), data["boolean"]), data["boolean"] + data["integer"]
-    lower, known = np.where(np.arange(len(b)) < data["dims"].zero, b, -np.inf), ~np.isnan(guess)
-    steps = (
-        highs.addVars(n, np.where(is_boolean, 0, -np.inf), np.where(is_boolean, 1, np.inf)),
-        highs.changeColsCost(n, np.arange(n), data["c"]),
-        highs.changeColsIntegrality(len(whole), np.array(whole), np.ones(len(whole), dtype=np.uint8)),
-        highs.addRows(len(b), lower, b, A.nnz, A.indptr[:-1], A.indices, A.data),
-    )
-    if highspy.HighsStatus.kError in steps:
+    boolean, integer = (np.isin(np.arange(len(guess)), data[kind]) for kind in ("boolean", "integer"))
+    if not load_into_highs(highs, data["c"], data["A"], data["b"], data["dims"].zero, boolean, integer):
         raise cp.SolverError("HiGHS refuses the data, as it does a coefficient or big M beyond 1e15.")
     if known.any():
         highs.setSolution(int(known.sum()), np.flatnonzero(known).astype(np.int32), guess[known])
@@ -104,9 +99,8 @@ class _SwitchedScip(SCIP):
         return super().add_model_lin_constr(model, variables, kept, ctype, A, b)
 
     def _set_params(self, model: Any, *arguments: Any) -> None:
-        model.setParam(
-            "nlp/disable", True
-        )  # its heuristics are slow and bend bounds, and Clarabel refines anyway
+        # Its nonlinear heuristics are slow and bend bounds, and Clarabel refines anyway.
+        model.setParam("nlp/disable", True)
         super()._set_params(model, *arguments)
         model.setParam("limits/time", max(model.getParam("limits/time") - self.spent, 0))
 

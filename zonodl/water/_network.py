@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 
 from zonodl._core.arrays import BoolArray, FloatArray, IntArray, as_count, as_number, as_vector
 from zonodl._core.errors import LimitError, SolverError
-from zonodl._core.files import PathLike, check_size
+from zonodl._core.files import PathLike, check_file_size
 
 from ._engine import Engine
 
@@ -90,7 +90,7 @@ class Network:
     def __init__(self, path: PathLike, *, demand_scale: float = 1.0) -> None:
         self.name = Path(path).name
         self.demand_scale = as_number(demand_scale, "demand_scale")
-        check_size(path, _SIZE_LIMIT, "a network")
+        check_file_size(path, _SIZE_LIMIT, "a network")
         try:
             self._source = _read_source(path)
             engine = Engine.of(self._source)

@@ -70,8 +70,7 @@ class StridingEngine(Engine):
             call("settimeparam", code, _NEVER)
         call("settimeparam", codes.EN_PATTERNSTART, 0)
         self._legs = lru_cache(maxsize=None)(self._divide)
-        n_controls = call("getcount", codes.EN_CONTROLCOUNT)
-        controls = [call("getcontrol", index + 1)[3:] for index in range(n_controls)]
+        controls = _control_triggers(self)
         self._tanks = {
             node: _Tank(
                 call("getnodevalue", node, codes.EN_ELEVATION),
@@ -176,10 +175,13 @@ def longest_stride(
     return Stride(max(useful), frozenset(courses[max(useful)])) if useful else None
 
 
+def _control_triggers(engine: Engine) -> list[Any]:
+    """Return the node that each control watches, or 0 for a time, with the level at which it acts."""
+    n_controls = engine.call("getcount", engine.codes.EN_CONTROLCOUNT)
+    return [engine.call("getcontrol", index + 1)[3:] for index in range(n_controls)]
+
+
 def _may_watch_peaks(engine: Engine) -> bool:
     """Say whether the file has rules, or a control on the pressure at a junction."""
-    n_rules, n_controls = (
-        engine.call("getcount", code) for code in (engine.codes.EN_RULECOUNT, engine.codes.EN_CONTROLCOUNT)
-    )
-    nodes = (engine.call("getcontrol", index + 1)[3] for index in range(n_controls))
-    return n_rules > 0 or any(0 < node <= engine.n_junctions for node in nodes)
+    n_rules = engine.call("getcount", engine.codes.EN_RULECOUNT)
+    return n_rules > 0 or any(0 < node <= engine.n_junctions for node, _ in _control_triggers(engine))
